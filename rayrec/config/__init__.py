@@ -1,0 +1,1 @@
+"""Typed, frozen settings, and their composition from presets and `key=value` arguments."""

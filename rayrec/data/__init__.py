@@ -1,0 +1,1 @@
+"""From a click log to flat session arrays and batches."""

@@ -1,0 +1,62 @@
+"""What a model was trained on. This is the one place where users' ids become indices."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayrec.data.sessions import UNKNOWN
+
+
+class Vocabulary:
+    """Distinct ids; the index of an id is its position."""
+
+    def __init__(self, ids: pa.Array) -> None:
+        self.ids = ids
+
+    @classmethod
+    def of(cls, values: pa.ChunkedArray) -> "Vocabulary":
+        return cls(pc.unique(values).drop_null())
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def encode(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """Indices for a column of a log."""
+        return pc.index_in(values, self.ids).fill_null(UNKNOWN).to_numpy().astype(np.int32)
+
+    def look_up(self, ids: list[str]) -> np.ndarray:
+        """Indices for the few ids of a request, where `encode` would hash the whole vocabulary again."""
+        return np.array([self._indices.get(one, UNKNOWN) for one in ids], dtype=np.int32)
+
+    def decode(self, indices: np.ndarray) -> list[str]:
+        return self._objects[indices].tolist()
+
+    @cached_property
+    def _objects(self) -> np.ndarray:
+        return self.ids.to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {one: index for index, one in enumerate(self._objects)}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that a model must know of its data in order to allocate its weights."""
+
+    items: int
+    users: int = 0
+    days: int = 0  # distinct calendar dates; none in a log with no times
+    has_prices: bool = False
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    items: Vocabulary
+    users: Vocabulary
+    popularity: np.ndarray  # events per item
+    shape: Shape
+    last_time: int

@@ -1,0 +1,45 @@
+"""Evaluation queries: histories with the item that really came next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayrec.data.sessions import UNKNOWN, Histories, Sessions
+
+
+@dataclass(frozen=True)
+class Queries:
+    histories: Histories
+    targets: np.ndarray  # UNKNOWN for an item outside the catalogue
+    sessions: np.ndarray
+    is_new: np.ndarray  # the target does not occur in its history
+
+    @classmethod
+    def at(cls, sessions: Sessions, is_target: np.ndarray) -> "Queries":
+        """One query for each marked event that has an event before it."""
+        positions = sessions.targets()
+        positions = positions[is_target[positions]]
+        targets = sessions.events.items[positions]
+        is_new = _first_in_session(sessions)[positions] | (targets == UNKNOWN)
+        histories = sessions.before(positions).without_unknown_items()
+        return cls(histories, targets, sessions.session_of(positions), is_new)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Queries":
+        return Queries(self.histories[rows], self.targets[rows], self.sessions[rows], self.is_new[rows])
+
+    def at_most(self, limit: int) -> "Queries":
+        """A fixed sample, spread over the whole period."""
+        if len(self) <= limit:
+            return self
+        return self[np.sort(np.random.default_rng(0).choice(len(self), limit, replace=False))]
+
+
+def _first_in_session(sessions: Sessions) -> np.ndarray:
+    session = np.repeat(np.arange(len(sessions)), sessions.lengths)
+    _, firsts = np.unique((session << 32) + sessions.events.items, return_index=True)
+    is_first = np.zeros(len(session), dtype=bool)
+    is_first[firsts] = True
+    return is_first

@@ -1,0 +1,89 @@
+"""Sessions as flat arrays. A history is a range of them, so prefixes are never stored."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+UNKNOWN = -1
+ANONYMOUS = 0
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+
+
+@dataclass(frozen=True)
+class Events:
+    items: np.ndarray  # int32 catalogue indices
+    times: np.ndarray  # int64 microseconds; in a log with no times, any rising number
+    prices: np.ndarray  # float32, NaN where there is none
+
+    def __getitem__(self, selection: np.ndarray) -> "Events":
+        return Events(self.items[selection], self.times[selection], self.prices[selection])
+
+
+@dataclass(frozen=True)
+class Histories:
+    """What a model may know for each of several predictions: `events[start:stop]`, a user and a time."""
+
+    events: Events
+    starts: np.ndarray
+    stops: np.ndarray
+    users: np.ndarray
+    now: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Histories":
+        return Histories(self.events, self.starts[rows], self.stops[rows], self.users[rows], self.now[rows])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    def without_unknown_items(self) -> Self:
+        known = self.events.items != UNKNOWN
+        known_before = offsets_of(known)
+        return replace(self, events=self.events[known], starts=known_before[self.starts], stops=known_before[self.stops])
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """Session `s` is `events[offsets[s]:offsets[s + 1]]`. Sessions are ordered by their end, oldest first."""
+
+    events: Events
+    offsets: np.ndarray
+    users: np.ndarray
+    reveal_target_time: bool = False
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def session_of(self, positions: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets, positions, side="right") - 1
+
+    def targets(self) -> np.ndarray:
+        """The positions of all events that have an event before them."""
+        return np.delete(np.arange(self.offsets[-1]), self.offsets[:-1])
+
+    def time_of_asking(self, targets: np.ndarray) -> np.ndarray:
+        return self.events.times[targets if self.reveal_target_time else targets - 1]
+
+    def before(self, targets: np.ndarray) -> Histories:
+        """The history that leads up to each target."""
+        session = self.session_of(targets)
+        return Histories(self.events, self.offsets[session], targets, self.users[session], self.time_of_asking(targets))
+
+    def select(self, keep: np.ndarray) -> Self:
+        """Only the events that `keep` marks, without the sessions that this empties."""
+        lengths = np.diff(offsets_of(keep)[self.offsets])
+        alive = lengths > 0
+        return replace(self, events=self.events[keep], offsets=offsets_of(lengths[alive]), users=self.users[alive])
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

@@ -1,0 +1,79 @@
+"""Running queries through a ranker, and summing up how it did."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rayrec.config.evaluation import METRICS, EvalConfig
+from rayrec.data.queries import Queries
+from rayrec.data.sessions import UNKNOWN
+from rayrec.evaluation.metrics import accuracy, diversity, gains, harmonic_mean, margin
+from rayrec.inference.ranker import Filter, Ranker
+from rayrec.inference.selection import ranks_of, top_k
+from rayrec.models.counts import kernel
+
+LIST_LENGTH = 20
+LENGTH_BANDS = {"1": (0, 1), "2": (2, 2), "3-5": (3, 5), "6-10": (6, 10), "11-20": (11, 20), "21+": (21, np.inf)}
+
+
+def rank_targets(ranker: Ranker, queries: Queries, filters: Filter | Sequence[Filter]) -> np.ndarray:
+    ranks = np.empty(len(queries))
+    for rows, scores in ranker.scores(queries.histories, filters):
+        ranks[rows] = ranks_of(scores, queries.targets[rows])
+    return ranks
+
+
+def judge(ranker: Ranker, queries: Queries, config: EvalConfig) -> dict[str, Any]:
+    """Every figure that a report shows for one ranker."""
+    ranks, repeats = np.empty(len(queries)), 0
+    appearances = np.zeros(len(ranker.popularity), dtype=np.int64)
+    for rows, scores in ranker.scores(queries.histories, Filter(config.exclude_seen)):
+        ranks[rows] = ranks_of(scores, queries.targets[rows])
+        lists, histories = top_k(scores, LIST_LENGTH), queries.histories[rows]
+        np.add.at(appearances, lists[lists >= 0], 1)
+        repeats += _count_repeats(lists, histories.events.items, histories.starts, histories.stops)
+
+    result: dict[str, Any] = accuracy(ranks)
+    variety = {"div": diversity(appearances, len(ranks), LIST_LENGTH), "mcan": 1 - repeats / (LIST_LENGTH * len(ranks))}
+    for name, value in variety.items():
+        result[f"{name}@{LIST_LENGTH}"] = value
+        result[f"f1_{name}@{LIST_LENGTH}"] = harmonic_mean(value, result[f"recall@{LIST_LENGTH}"])
+    lengths = queries.histories.lengths
+    result |= {
+        f"coverage@{LIST_LENGTH}": float(np.mean(appearances > 0)),
+        "unknown_targets": float(np.mean(queries.targets == UNKNOWN)),
+        "margin": {metric: margin(gains(metric, ranks), queries.sessions) for metric in METRICS},
+        "new_items": accuracy(ranks[queries.is_new]),
+        "by_length": {name: accuracy(ranks[(low <= lengths) & (lengths <= high)]) for name, (low, high) in LENGTH_BANDS.items()},
+    }
+    if config.sampled_negatives:
+        among = SampledCandidates(queries, len(ranker.popularity), config.sampled_negatives)
+        result["sampled"] = accuracy(rank_targets(ranker, queries, among)) | {"negatives": config.sampled_negatives}
+    return result
+
+
+class SampledCandidates(Sequence[Filter]):
+    """For each query, its target and `count` items that are not in its history, drawn evenly with a fixed seed."""
+
+    def __init__(self, queries: Queries, catalogue_size: int, count: int) -> None:
+        self.queries, self.catalogue_size, self.count = queries, catalogue_size, count
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+    def __getitem__(self, row: Any) -> Any:
+        histories, target = self.queries.histories, self.queries.targets[row]
+        touched = np.append(histories.events.items[histories.starts[row] : histories.stops[row]], target)
+        size = min(self.count + len(touched), self.catalogue_size)
+        drawn = np.random.default_rng(row).choice(self.catalogue_size, size, replace=False)
+        return Filter(candidates=np.append(drawn[~np.isin(drawn, touched)][: self.count], max(target, 0)))
+
+
+@kernel
+def _count_repeats(lists: np.ndarray, items: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> int:
+    count = 0
+    for row in range(len(lists)):
+        for item in lists[row]:
+            count += item in items[starts[row] : stops[row]]
+    return count

@@ -1,0 +1,67 @@
+"""Teaching the reranker on validation queries, and deciding whether it has earned its place."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayrec.data.queries import Queries
+from rayrec.data.shards import Fold
+from rayrec.evaluation.judge import rank_targets
+from rayrec.evaluation.metrics import gains, margin
+from rayrec.inference.ranker import Filter, Ranker
+from rayrec.inference.reranker import Reranker
+
+JUDGED_SHARE = 0.2
+MIN_LESSONS = 50
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The metric on validation sessions that the reranker did not learn from."""
+
+    reranker: Reranker | None
+    alone: float | None = None
+    reranked: float | None = None
+    margin: float | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {"kept": self.reranker is not None, "alone": self.alone, "reranked": self.reranked, "margin": self.margin}
+
+
+def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: int) -> Verdict:
+    """`ranker` must have been fitted on `fold.train` alone. The reranker is kept if its gain is beyond chance."""
+    torch.manual_seed(seed)
+    is_judged = (np.random.default_rng(seed).random(fold.held_out.sessions.max() + 1) < JUDGED_SHARE)[fold.held_out.sessions]
+    taught, judged = fold.held_out[~is_judged], fold.held_out[is_judged]
+    if len(taught) < MIN_LESSONS or len(np.unique(judged.sessions)) < 2:
+        return Verdict(None)
+    reranker = Reranker()
+    reranker.observe(fold.train, fold.catalogue.shape.items)
+    table, listed, answers = lessons(ranker, reranker, taught, rule)
+    if len(answers) < MIN_LESSONS:
+        return Verdict(None)
+    reranker.learn(table, listed, answers)
+    alone, reranked = (
+        gains(metric, rank_targets(candidate, judged, rule)) for candidate in (ranker, replace(ranker, reranker=reranker))
+    )
+    noise = margin(reranked - alone, judged.sessions)
+    helps = reranked.mean() - alone.mean() > noise
+    return Verdict(reranker if helps else None, float(alone.mean()), float(reranked.mean()), noise)
+
+
+def lessons(ranker: Ranker, reranker: Reranker, queries: Queries, rule: Filter) -> tuple[Tensor, Tensor, Tensor]:
+    """Features, real candidates and the clicked one, for the queries whose target made the shortlist."""
+    queries = queries[(queries.histories.lengths > 0) & (queries.targets >= 0)]
+    chunks = []
+    for rows, scores in ranker.scores(queries.histories, rule):
+        shortlists, table = reranker.describe(ranker.model, queries.histories[rows], scores)
+        found, answers = np.nonzero(shortlists == queries.targets[rows, None])
+        chunks.append((table[found].half(), torch.from_numpy(shortlists[found] >= 0), torch.from_numpy(answers)))
+    if not chunks:
+        return torch.zeros(0), torch.zeros(0), torch.zeros(0)
+    table, listed, answers = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+    order = torch.randperm(len(answers))
+    return table[order], listed[order], answers[order]
