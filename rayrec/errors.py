@@ -1,4 +1,4 @@
-"""The one exception that means "the input is wrong", and help with wording it."""
+"""The errors that users are meant to read, and help with wording them."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Something the user can put right. Commands print it alone and exit with 2."""
+
+
+class Failure(RuntimeError):
+    """A job that went wrong for a known reason. Commands print it alone and exit with 1."""
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:

@@ -12,8 +12,8 @@ class TrainConfig(Config):
     """Passes over the training examples."""
     patience: PositiveInt | None = None
     """Stop after this many epochs without a better validation score."""
-    batch_size: PositiveInt = 512
-    """Targets per step. A small log uses fewer, so that an epoch still has 32 steps."""
+    batch_size: PositiveInt = 1024
+    """Targets per step. A small log uses fewer, so that an epoch still has 64 steps."""
     loss: Literal["sampled", "full", "binary"] = "sampled"
     """Softmax over sampled or all items, or binary cross-entropy with one negative."""
     negatives: PositiveInt = 2048

@@ -23,9 +23,9 @@ class Batch:
     started: Tensor  # [B], when the session began, even if that is before the window
 
     @classmethod
-    def of(cls, histories: Histories, window: int, device: torch.device) -> "Batch":
-        """The newest `window` events of each history. None may be empty."""
-        positions, mask = window_positions(histories.stops, np.minimum(histories.lengths, window))
+    def of(cls, histories: Histories, width: int, device: torch.device) -> "Batch":
+        """The newest `width` events of each history. None may be empty."""
+        positions, mask = window_positions(histories.stops, histories.lengths, width)
         events = histories.events[positions]
         arrays = (
             events.items.astype(np.int64),
@@ -54,7 +54,7 @@ class Batch:
         return self.positions[:, None] <= positions[..., None]
 
 
-def window_positions(stops: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The padded positions of the `lengths` events before `stops`, and which of them are real."""
-    positions = (stops - lengths)[:, None] + np.arange(lengths.max())
+def window_positions(stops: np.ndarray, lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of up to `lengths` events before `stops`, cut or padded to `width`, and which of them are real."""
+    positions = (stops - np.minimum(lengths, width))[:, None] + np.arange(width)
     return np.minimum(positions, stops[:, None] - 1), positions < stops[:, None]

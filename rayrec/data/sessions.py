@@ -44,7 +44,9 @@ class Histories:
     def without_unknown_items(self) -> Self:
         known = self.events.items != UNKNOWN
         known_before = offsets_of(known)
-        return replace(self, events=self.events[known], starts=known_before[self.starts], stops=known_before[self.stops])
+        return replace(
+            self, events=self.events[known], starts=known_before[self.starts], stops=known_before[self.stops]
+        )
 
 
 @dataclass(frozen=True)

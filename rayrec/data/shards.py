@@ -1,10 +1,10 @@
 """Prepared shards: their format, and loading them into flat arrays.
 
-A folder holds `train/`, `valid/` and `test/`, each with Parquet files of one row per session, and `manifest.json`,
-which is written last. Under leave-one-out a session has a row in several parts, with that part's events.
+A folder holds Parquet files with one row per session, and `manifest.json`, which lists them by part and is written
+last. Under leave-one-out a session has a row in several parts, with that part's events.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -46,7 +46,14 @@ class ShardSummary(BaseModel):
     queries: dict[Part, int]
     dropped: dict[str, int]
     fingerprint: str
-    files: list[str]
+    files: dict[Part, list[str]]
+
+    def one_line(self) -> str:
+        label = " (synthetic)" if self.synthetic else ""
+        dropped = "".join(f"; dropped {count:,} for {reason}" for reason, count in self.dropped.items())
+        return (
+            f"{self.source}{label}: {self.events:,} events, {self.sessions:,} sessions, {self.items:,} items{dropped}"
+        )
 
 
 @dataclass(frozen=True)
@@ -82,13 +89,26 @@ class Shards:
 
     def queries(self, catalogue: Catalogue) -> Queries:
         """Every prefix of every session, in the indices of another log's catalogue."""
-        return queries_of(SCHEMA.empty_table(), self._read(PARTS), catalogue)
+        sessions = self.in_terms_of(self._read(PARTS), catalogue)
+        return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool))
+
+    def in_terms_of(self, table: pa.Table, catalogue: Catalogue) -> Sessions:
+        """Some of this log's rows as a model trained on another log must see them."""
+        sessions = sessions_of(table, catalogue.items, catalogue.users)
+        if self.summary.has_times and catalogue.shape.days:
+            return sessions
+        after_training = np.full_like(sessions.events.times, catalogue.last_time + 1)
+        return replace(sessions, events=replace(sessions.events, times=after_training))
+
+    def read_file(self, name: str) -> pa.Table:
+        return pq.read_table(pa.BufferReader((self.folder / name).read()), schema=SCHEMA)
 
     def _read(self, parts: tuple[Part, ...]) -> pa.Table:
-        files = [self.folder / name for part in parts for name in self.summary.files if name.startswith(part)]
-        tables = [pq.read_table(pa.BufferReader(file.read()), schema=SCHEMA) for file in files]
+        tables = [self.read_file(name) for part in parts for name in self.summary.files[part]]
         # 64-bit offsets, as the ids of a large log pass 2 GB. The sort is stable, so parts stay in order.
-        wide = SCHEMA.set(4, pa.field("events", pa.large_list(pa.struct([("item", pa.large_string()), *list(EVENT)[1:]]))))
+        wide = SCHEMA.set(
+            4, pa.field("events", pa.large_list(pa.struct([("item", pa.large_string()), *list(EVENT)[1:]])))
+        )
         return pa.concat_tables([SCHEMA.empty_table(), *tables]).cast(wide).sort_by(SESSION_ORDER)
 
 
@@ -115,7 +135,7 @@ def sessions_of(table: pa.Table, items: Vocabulary, users: Vocabulary, reveal_ta
 
 def queries_of(earlier: pa.Table, later: pa.Table, catalogue: Catalogue, reveal_target_time: bool = False) -> Queries:
     """Queries for the events of `later`, whose sessions may have begun in `earlier`."""
-    table = pa.concat_tables([earlier.cast(later.schema), later])
+    table = pa.concat_tables([earlier, later])
     order = pc.sort_indices(table, SESSION_ORDER).to_numpy()
     table = table.take(order)
     sessions = sessions_of(table, catalogue.items, catalogue.users, reveal_target_time)

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
-from rayrec.config.evaluation import METRICS, EvalConfig
+from rayrec.config.base import Config
+from rayrec.config.evaluation import EvalConfig
+from rayrec.data.catalogue import Catalogue
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
-from rayrec.evaluation.metrics import accuracy, diversity, gains, harmonic_mean, margin
+from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
 from rayrec.inference.ranker import Filter, Ranker
 from rayrec.inference.selection import ranks_of, top_k
+from rayrec.models.baselines.counting import Popular, Recent
 from rayrec.models.counts import kernel
 
 LIST_LENGTH = 20
@@ -24,6 +28,14 @@ def rank_targets(ranker: Ranker, queries: Queries, filters: Filter | Sequence[Fi
     return ranks
 
 
+def judge_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
+    """`popular` and `recent`, which every result stands beside."""
+    popular, recent = Popular(Config(), catalogue.shape), Recent(Config(), catalogue.shape)
+    popular.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)
+    models = {"popular": popular, "recent": recent}
+    return {name: judge(Ranker(model, catalogue.popularity), queries, config) for name, model in models.items()}
+
+
 def judge(ranker: Ranker, queries: Queries, config: EvalConfig) -> dict[str, Any]:
     """Every figure that a report shows for one ranker."""
     ranks, repeats = np.empty(len(queries)), 0
@@ -34,7 +46,7 @@ def judge(ranker: Ranker, queries: Queries, config: EvalConfig) -> dict[str, Any
         np.add.at(appearances, lists[lists >= 0], 1)
         repeats += _count_repeats(lists, histories.events.items, histories.starts, histories.stops)
 
-    result: dict[str, Any] = accuracy(ranks)
+    result = scorecard(ranks, queries.sessions)
     variety = {"div": diversity(appearances, len(ranks), LIST_LENGTH), "mcan": 1 - repeats / (LIST_LENGTH * len(ranks))}
     for name, value in variety.items():
         result[f"{name}@{LIST_LENGTH}"] = value
@@ -43,9 +55,10 @@ def judge(ranker: Ranker, queries: Queries, config: EvalConfig) -> dict[str, Any
     result |= {
         f"coverage@{LIST_LENGTH}": float(np.mean(appearances > 0)),
         "unknown_targets": float(np.mean(queries.targets == UNKNOWN)),
-        "margin": {metric: margin(gains(metric, ranks), queries.sessions) for metric in METRICS},
         "new_items": accuracy(ranks[queries.is_new]),
-        "by_length": {name: accuracy(ranks[(low <= lengths) & (lengths <= high)]) for name, (low, high) in LENGTH_BANDS.items()},
+        "by_length": {
+            name: accuracy(ranks[(low <= lengths) & (lengths <= high)]) for name, (low, high) in LENGTH_BANDS.items()
+        },
     }
     if config.sampled_negatives:
         among = SampledCandidates(queries, len(ranker.popularity), config.sampled_negatives)

@@ -1,5 +1,7 @@
 """Metrics from ranks and from recommended lists."""
 
+from typing import Any
+
 import numpy as np
 
 from rayrec.config.evaluation import METRICS
@@ -25,6 +27,10 @@ def margin(values: np.ndarray, sessions: np.ndarray) -> float:
     residuals = np.bincount(session, values - values.mean())
     count = len(residuals)
     return float(1.96 * np.sqrt(count / max(count - 1, 1) * (residuals**2).sum()) / len(values))
+
+
+def scorecard(ranks: np.ndarray, sessions: np.ndarray) -> dict[str, Any]:
+    return {**accuracy(ranks), "margin": {metric: margin(gains(metric, ranks), sessions) for metric in METRICS}}
 
 
 def diversity(appearances: np.ndarray, lists: int, k: int) -> float:

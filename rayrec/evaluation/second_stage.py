@@ -28,13 +28,20 @@ class Verdict:
     margin: float | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return {"kept": self.reranker is not None, "alone": self.alone, "reranked": self.reranked, "margin": self.margin}
+        return {
+            "kept": self.reranker is not None,
+            "alone": self.alone,
+            "reranked": self.reranked,
+            "margin": self.margin,
+        }
 
 
 def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: int) -> Verdict:
     """`ranker` must have been fitted on `fold.train` alone. The reranker is kept if its gain is beyond chance."""
     torch.manual_seed(seed)
-    is_judged = (np.random.default_rng(seed).random(fold.held_out.sessions.max() + 1) < JUDGED_SHARE)[fold.held_out.sessions]
+    is_judged = (np.random.default_rng(seed).random(fold.held_out.sessions.max() + 1) < JUDGED_SHARE)[
+        fold.held_out.sessions
+    ]
     taught, judged = fold.held_out[~is_judged], fold.held_out[is_judged]
     if len(taught) < MIN_LESSONS or len(np.unique(judged.sessions)) < 2:
         return Verdict(None)
@@ -45,7 +52,8 @@ def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: in
         return Verdict(None)
     reranker.learn(table, listed, answers)
     alone, reranked = (
-        gains(metric, rank_targets(candidate, judged, rule)) for candidate in (ranker, replace(ranker, reranker=reranker))
+        gains(metric, rank_targets(candidate, judged, rule))
+        for candidate in (ranker, replace(ranker, reranker=reranker))
     )
     noise = margin(reranked - alone, judged.sessions)
     helps = reranked.mean() - alone.mean() > noise

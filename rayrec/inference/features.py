@@ -55,7 +55,11 @@ def describe_candidates(
     features = np.zeros((len(scores), CANDIDATES, FEATURES), np.float32)
     size = scores.shape[1]
     slots = np.zeros(size, np.uint8)  # an item's place in the shortlist, from 1
-    similarity, votes, voted = np.zeros(len(log.offsets) - 1, np.float32), np.zeros(size, np.float32), np.empty(size, np.int32)
+    similarity, votes, voted = (
+        np.zeros(len(log.offsets) - 1, np.float32),
+        np.zeros(size, np.float32),
+        np.empty(size, np.int32),
+    )
     for row in range(len(scores)):
         history = events[max(starts[row], stops[row] - HISTORY) : stops[row]]
         recent = newest_distinct(history, FROM_SESSION)

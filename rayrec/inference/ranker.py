@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
 
 from rayrec.data.sessions import Histories
+from rayrec.inference.reranker import Reranker
 from rayrec.inference.selection import exclude_ranges, promote, top_k
-from rayrec.models.base import Model
+from rayrec.models.base import Model, Scores
 
 SCORES_PER_CHUNK = 6_000_000
 MIN_ROWS, MAX_ROWS = 32, 512
@@ -24,17 +24,15 @@ class Filter:
     candidates: np.ndarray | None = None
 
 
-class SecondStage(Protocol):
-    def rerank(self, model: Model, histories: Histories, scores: np.ndarray) -> None: ...
-
-
 @dataclass(frozen=True)
 class Ranker:
     model: Model
     popularity: np.ndarray
-    reranker: SecondStage | None = None
+    reranker: Reranker | None = None
 
-    def scores(self, histories: Histories, filters: Filter | Sequence[Filter]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def scores(
+        self, histories: Histories, filters: Filter | Sequence[Filter], unavailable: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Chunks of (row numbers, their scores [rows, items]), in an order that keeps padding small."""
         order = np.argsort(histories.lengths, kind="stable")
         rows_per_chunk = np.clip(SCORES_PER_CHUNK // len(self.popularity), MIN_ROWS, MAX_ROWS)
@@ -42,30 +40,33 @@ class Ranker:
             for start in range(0, len(part), rows_per_chunk):
                 rows = part[start : start + rows_per_chunk]
                 chosen = [filters] * len(rows) if isinstance(filters, Filter) else [filters[row] for row in rows]
-                yield rows, self._score(histories[rows], chosen)
+                yield rows, self._score(histories[rows], chosen, unavailable)
 
     @torch.inference_mode()
-    def _score(self, histories: Histories, filters: list[Filter]) -> np.ndarray:
-        if not histories.lengths.any():  # nothing known, so the popular items
-            return _restrict(np.tile(self.popularity.astype(np.float32), (len(histories), 1)), histories, filters)
-        first_stage, rescore = self.model.scores(histories)
-        scores = _restrict(first_stage.cpu().numpy(), histories, filters)
+    def _score(self, histories: Histories, filters: list[Filter], unavailable: np.ndarray | None) -> np.ndarray:
+        known = histories.lengths.any()
+        first_stage, rescore = self.model.scores(histories) if known else self._popular(len(histories))
+        scores = first_stage.cpu().numpy()
+        _restrict(scores, histories, filters, unavailable)
         if rescore is not None:
             shortlists = top_k(scores, min(self.model.shortlist, scores.shape[1]))
             promote(scores, shortlists, rescore(torch.from_numpy(shortlists)).cpu().numpy())
-        if self.reranker is not None:
+        if known and self.reranker is not None:
             self.reranker.rerank(self.model, histories, scores)
         return scores
 
+    def _popular(self, rows: int) -> Scores:
+        return Scores(torch.tensor(self.popularity, dtype=torch.float32).repeat(rows, 1))
 
-def _restrict(scores: np.ndarray, histories: Histories, filters: list[Filter]) -> np.ndarray:
+
+def _restrict(scores: np.ndarray, histories: Histories, filters: list[Filter], unavailable: np.ndarray | None) -> None:
     for row, rule in zip(scores, filters, strict=True):
         if rule.candidates is not None:
             kept = row[rule.candidates]
             row.fill(-np.inf)
             row[rule.candidates] = kept
-        if rule.exclude is not None:
-            row[rule.exclude] = -np.inf
+        for excluded in (rule.exclude, unavailable):
+            if excluded is not None:
+                row[excluded] = -np.inf
     stops = np.where([rule.exclude_seen for rule in filters], histories.stops, histories.starts)
     exclude_ranges(scores, histories.events.items, histories.starts, stops)
-    return scores

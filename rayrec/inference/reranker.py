@@ -12,7 +12,7 @@ from rayrec.models.base import Model
 from rayrec.models.counts import Neighbours, Occurrences, Stored
 
 NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
-QUERIES_PER_STEP, EPOCHS = 128, 8
+QUERIES_PER_STEP, EPOCHS = 128, 6
 
 
 class Reranker(nn.Module):
@@ -26,7 +26,11 @@ class Reranker(nn.Module):
         for name in ("by_item", "mean", "deviation"):
             self.register_buffer(name, torch.zeros(0))
         self.network = nn.Sequential(
-            nn.Linear(features.FEATURES, 64), nn.ReLU(inplace=True), nn.Linear(64, 32), nn.ReLU(inplace=True), nn.Linear(32, 1)
+            nn.Linear(features.FEATURES, 64),
+            nn.ReLU(inplace=True),
+            nn.Linear(64, 32),
+            nn.ReLU(inplace=True),
+            nn.Linear(32, 1),
         )
 
     def observe(self, sessions: Sessions, catalogue_size: int) -> None:

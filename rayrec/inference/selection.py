@@ -4,31 +4,30 @@ import numpy as np
 
 from rayrec.models.counts import kernel
 
-BLOCK = 64
-
 
 @kernel
 def top_k(scores: np.ndarray, k: int) -> np.ndarray:
-    """Each row's best `k` columns, best first, ties in item order. -1 fills up where too few are allowed."""
-    best = np.full((len(scores), k), -1, np.int64)
-    found = np.empty(scores.shape[1], np.int64)
-    keys, peaks = np.empty(scores.shape[1], np.int32), np.empty(-(-scores.shape[1] // BLOCK), np.int32)
-    for index, row in enumerate(scores):
-        bits = row.view(np.int32)
-        for column in range(len(bits)):  # integers in the order of the floats, whose maxima vectorise
-            keys[column] = bits[column] ^ ((bits[column] >> 31) & 0x7FFFFFFF)
-        for block in range(len(peaks)):
-            part, peak = keys[block * BLOCK : (block + 1) * BLOCK], np.int32(-(2**31))
-            for offset in range(len(part)):
-                peak = max(peak, part[offset])
-            peaks[block] = peak
-        # k blocks reach the k-th highest peak, so nothing below it can be among the best k.
-        floor = np.partition(peaks, len(peaks) - k)[len(peaks) - k] if k < len(peaks) else np.int32(-(2**31))
-        count = at_floor = 0
-        for block in np.flatnonzero(peaks >= floor):
-            for column in range(block * BLOCK, min((block + 1) * BLOCK, len(row))):
-                if keys[column] >= floor and row[column] > -np.inf and (keys[column] > floor or at_floor < k):
-                    at_floor += keys[column] == floor
+    """Each row's best `k` columns, best first, ties in item order. -1 fills up where too few are allowed.
+
+    The row is dealt into lanes. `k` lanes reach the k-th highest of their peaks, so no lower score is among the best,
+    and only those lanes are read a second time.
+    """
+    size = scores.shape[1]
+    width = min(max(8 * k, 256), size)
+    best, found = np.full((len(scores), k), -1, np.int64), np.empty(size, np.int64)
+    for index in range(len(scores)):
+        row, peaks = scores[index], np.full(width, -np.inf, np.float32)
+        for start in range(0, size, width):
+            part = row[start : start + width]
+            for lane in range(len(part)):
+                peaks[lane] = part[lane] if part[lane] > peaks[lane] else peaks[lane]
+        floor = np.partition(peaks, max(width - k, 0))[max(width - k, 0)]
+        lanes, count, at_floor = np.flatnonzero((peaks >= floor) & (peaks > -np.inf)), 0, 0
+        for start in range(0, size, width):
+            for lane in lanes:
+                column = start + lane
+                if column < size and (row[column] > floor or (row[column] == floor > -np.inf and at_floor < k)):
+                    at_floor += row[column] == floor
                     found[count], count = column, count + 1
         chosen = found[np.argsort(-row[found[:count]], kind="mergesort")[:k]]
         best[index, : len(chosen)] = chosen

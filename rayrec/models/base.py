@@ -54,11 +54,11 @@ class NetworkConfig(Config):
     """How many of the newest events the network reads."""
     cosine: bool = True
     """Score by cosine times `scale`; otherwise by dot product."""
-    scale: PositiveFloat = 14.0
+    scale: PositiveFloat = 13.0
     """The inverse temperature of cosine scores."""
     item_dropout: DropRate = 0.3
     """Dropout on the history's item vectors."""
-    init_std: PositiveFloat = 0.1
+    init_std: PositiveFloat = 0.03
     """Standard deviation of the item table at the start."""
 
 
@@ -139,7 +139,7 @@ class Network(Model):
 
     def scores(self, histories: Histories) -> Scores:
         table = self._tables[0]
-        batch = Batch.of(histories, self.config.max_length, table.device)
+        batch = Batch.of(histories, min(histories.lengths.max(), self.config.max_length), table.device)
         queries, refine = self(batch, batch.last)
         scores = queries[:, 0] @ table.T
         if refine is None:

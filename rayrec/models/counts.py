@@ -87,7 +87,9 @@ def _count_neighbours(log: Occurrences, per_item: int) -> tuple[np.ndarray, np.n
             event, session = log.places[row, 0], log.places[row, 1]
             recency = 0.5 ** (8 * (1 - session / sessions))
             clicks, recent_clicks = clicks + 1, recent_clicks + recency
-            for other in range(max(event - REACH, log.offsets[session]), min(event + REACH + 1, log.offsets[session + 1])):
+            for other in range(
+                max(event - REACH, log.offsets[session]), min(event + REACH + 1, log.offsets[session + 1])
+            ):
                 if other == event:
                     continue
                 neighbour, closeness = log.items[other], 1 / abs(other - event)

@@ -12,7 +12,7 @@ from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import DAY, Sessions
 from rayrec.models.base import AttentionConfig, Encoding, Network
-from rayrec.models.layers import TransformerBlock, attend, gather, small_embedding
+from rayrec.models.layers import TransformerBlock, attend, gather, masked_softmax, small_embedding
 
 
 class FlidaConfig(AttentionConfig):
@@ -78,8 +78,12 @@ class CrossAttention(nn.Module):
             torch.einsum("bpchk,blhk->bhlpc", queries.unflatten(-1, (self.heads, -1)), keys)
             for queries in (self.candidate(candidates), self.date(dates[:, :, None]))
         )
-        attention = (by_item + by_date.masked_fill(~allowed.mT[:, None, :, :, None], -torch.inf)).softmax(2)
-        return torch.einsum("bhlpc,blh->bpc", attention, self.value(states))
+        # exp(a + b) = exp(a) exp(b), so the softmax's sums are products, and no [B, heads, L, P, C] tensor is built.
+        item_terms = (by_item - by_item.detach().amax(2, keepdim=True)).exp()
+        date_terms = masked_softmax(by_date[..., 0].mT, allowed[:, None])  # [B, heads, P, L]
+        weights = torch.stack([date_terms * self.value(states).mT[:, :, None], date_terms])
+        sums, totals = torch.einsum("kbhpl,bhlpc->kbhpc", weights, item_terms).float()
+        return (sums / (totals + 1e-20)).sum(1)
 
 
 class Flida(Network):
@@ -97,7 +101,8 @@ class Flida(Network):
         self.dates = small_embedding(shape.days if self.dated else config.max_length + 1, dim)
         self.convolution = LocalConvolution(dim, config.filters, config.kernel) if config.convolution else nn.Identity()
         self.blocks = nn.ModuleList(
-            TransformerBlock(DateAttention(dim, config.heads), dim, config.dropout, F.relu) for _ in range(config.layers)
+            TransformerBlock(DateAttention(dim, config.heads), dim, config.dropout, F.relu)
+            for _ in range(config.layers)
         )
         self.scorer = CrossAttention(dim, config.heads) if config.cross_attention else None
 

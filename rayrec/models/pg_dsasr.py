@@ -47,7 +47,9 @@ class DualAttention(nn.Module):
     def remember(self, sources: list[Tensor]) -> tuple[Tensor, Tensor]:
         """Keys and values, each [B, all heads, L, d / heads], for sources [B, L, ·]."""
         pairs = [memory(source).chunk(2, dim=-1) for memory, source in zip(self.memories, sources, strict=True)]
-        keys, values = (split_heads(torch.cat(parts, -1), self.heads * len(pairs)) for parts in zip(*pairs, strict=True))
+        keys, values = (
+            split_heads(torch.cat(parts, -1), self.heads * len(pairs)) for parts in zip(*pairs, strict=True)
+        )
         return keys, values
 
     def forward(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:

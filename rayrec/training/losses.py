@@ -32,7 +32,9 @@ class ChunkedSoftmax(torch.autograd.Function):
         padded, bias = F.pad(vectors.to(dtype), (0, 0, 1, 0)), F.pad(bias, (1, 0)).to(dtype)
         rows = max(LOGITS_PER_CHUNK // len(padded), MIN_CHUNK_ROWS)
         chances, by_query, by_vector = [], [], vectors.new_zeros(vectors.T.shape)
-        for chunk, positive, hit in zip(queries.to(dtype).split(rows), positives.split(rows), hits.split(rows), strict=True):
+        for chunk, positive, hit in zip(
+            queries.to(dtype).split(rows), positives.split(rows), hits.split(rows), strict=True
+        ):
             logits = F.linear(chunk, padded, bias).scatter_(1, hit[:, None] + 1, -torch.inf)
             logits[:, 0] = positive
             shares = torch.softmax(logits, dim=1, out=logits)
@@ -74,7 +76,9 @@ class Loss:
             if encoded[0][1].refine is not None:
                 negatives = self.scorer_sampler.draw()
                 total = total + sum(self._scorer_softmax(*pair, negatives) for pair in encoded)
-        return total / len(targets) + self.model.extra_loss(torch.cat([group.batch.items.flatten() for group in groups]))
+        return total / len(targets) + self.model.extra_loss(
+            torch.cat([group.batch.items.flatten() for group in groups])
+        )
 
     def _softmax(self, queries: Tensor, targets: Tensor) -> Tensor:
         if self.full:

@@ -52,7 +52,9 @@ class Optimizer:
             self.parts.append(RowAdagrad(self.tables, config.table_lr))
         if self.tables and self.kind == "sparse_adam":
             self.parts.append(torch.optim.SparseAdam(self.tables, config.lr))
-        self.schedules = [torch.optim.lr_scheduler.LambdaLR(part, _schedule(config, steps_per_epoch)) for part in self.parts]
+        self.schedules = [
+            torch.optim.lr_scheduler.LambdaLR(part, _schedule(config, steps_per_epoch)) for part in self.parts
+        ]
 
     def step(self) -> None:
         for table in self.tables:

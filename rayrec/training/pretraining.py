@@ -44,7 +44,9 @@ def _gela(config: EmbeddingConfig, shape: Shape, sessions: Sessions, seed: int, 
     return torch.from_numpy(model.host_vectors())
 
 
-def _knowledge_graph(config: EmbeddingConfig, shape: Shape, sessions: Sessions, seed: int, device: torch.device) -> Tensor:
+def _knowledge_graph(
+    config: EmbeddingConfig, shape: Shape, sessions: Sessions, seed: int, device: torch.device
+) -> Tensor:
     """The item graph as a knowledge graph whose one relation is "is followed by"."""
     from torch_geometric.nn import kge  # takes seconds to import, and only these variants need it
 

@@ -1,0 +1,50 @@
+"""The public logs and their protocols, and small helpers for timing and printing."""
+
+import json
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rayrec.config.compose import settings_from
+from rayrec.data.preparation.job import Preparation
+from rayrec.storage import Location
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`data` has a folder for each log, with `train.csv.gz` and `test.csv.gz`, or with `events.csv.gz`."""
+
+    data: Path
+    storage: Path
+    quick: bool
+
+    def values(self, log):
+        folder, values = self.data / log, {"storage": str(self.storage)}
+        if (folder / "test.csv.gz").exists():
+            return values | {"data.path": str(folder / "train.csv.gz"), "data.test_path": str(folder / "test.csv.gz")}
+        values["data.path"] = str(folder / "events.csv.gz")
+        if log in ("amazon_beauty", "yelp"):
+            values |= {"data.split": "leave_one_out", "eval.exclude_seen": True}
+        return values
+
+    def shards(self, log):
+        return Preparation.check(settings_from(self.values(log)).data, Location.of(self.storage)).shards()
+
+    def fold(self, log, queries=10**9):
+        """Train and validation. The peers cannot take an unknown target or an empty history, so neither side gets one."""
+        fold = self.shards(log).fold("valid")
+        known = fold.held_out[(fold.held_out.targets >= 0) & (fold.held_out.histories.lengths > 0)]
+        return replace(fold, held_out=known.at_most(queries))
+
+
+def cpu_seconds(work):
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
+def report(**row):
+    print(
+        json.dumps({key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()}),
+        flush=True,
+    )

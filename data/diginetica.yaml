@@ -1,0 +1,8 @@
+# train-item-views.csv, filtered and split as by Wu et al. (2019).
+data:
+  columns: {user: ""}
+  min_item_count: 5
+  filter_on: all
+  known_items_only: true
+  split: last_days
+  test_days: 7

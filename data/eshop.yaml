@@ -1,0 +1,5 @@
+# "e-shop clothing 2008.csv".
+data:
+  columns: {item: page 2 (clothing model)}
+  expressions:
+    time: make_date(year::INT, month::INT, day::INT)

@@ -1,0 +1,3 @@
+defaults: [yoochoose, _self_]
+data:
+  train_share: 0.015625

@@ -1,0 +1,50 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rayrec.inference.recommender import Recommender
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run: its folder, which `load` and the commands accept, and its summary.json."""
+
+    path: str
+    summary: dict[str, Any]
+
+
+def load(path: "str | os.PathLike[str] | Result", device: str = "cpu") -> Recommender:
+    """A run or a bundle, ready to recommend. This needs neither Ray nor the data."""
+    return Recommender(path.path if isinstance(path, Result) else path, device)
+
+
+def search(log: Any, models: str = "sr_ian", settings: Mapping[str, Any] | None = None) -> Result:
+    """What `rayrec tune` does. `log` is a path, a pandas frame, an Arrow table or a Ray dataset.
+
+    `settings` has the command line's keys, such as `{"search.trials": 8}`.
+    """
+    return _finish(log, models, settings, searched=True)
+
+
+def fit(log: Any, model: str = "sr_ian", settings: Mapping[str, Any] | None = None) -> Result:
+    """What `rayrec train` does: `search` for one configuration."""
+    return _finish(log, model, settings, searched=False)
+
+
+def _finish(log: Any, models: str, values: Mapping[str, Any] | None, searched: bool) -> Result:
+    from rayrec.config.compose import settings_from  # `load` must work without the search's dependencies
+    from rayrec.data.reading.frames import as_path
+    from rayrec.errors import InputError
+    from rayrec.storage import Location
+    from rayrec.tune.job import Job
+
+    values = {key: str(value) if isinstance(value, os.PathLike) else value for key, value in (values or {}).items()}
+    checked = settings_from(values | {"data.path": "."})
+    if checked.deploy:
+        raise InputError("deploy works on the command line only. Use `rayrec serve` on the result's path.")
+    settings = settings_from(values | {"data.path": as_path(log, Location.of(checked.storage))})
+    run, _ = Job(models, settings, searched).finish()
+    return Result(str(run.folder), run.summary())

@@ -1,0 +1,108 @@
+"""Reaching Ray: the cluster that we run on, or a private one that talks to nothing else."""
+
+import logging
+import os
+import secrets
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from rayrec.errors import InputError
+from rayrec.storage import Location
+
+logger = logging.getLogger(__name__)
+
+PRIVATE_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps the node on 127.0.0.1
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+def is_private() -> bool:
+    """Whether Ray would live and die with this command. Inside a job, Ray sets the address."""
+    return not os.environ.get("RAY_ADDRESS")
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Ray is up inside the block. A session that was already open stays open."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        options = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if is_private():
+            stack.enter_context(
+                environment(PRIVATE_ENVIRONMENT | {"HOME": stack.enter_context(_home_without_probes())})
+            )
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # the variable above is read on import
+            context = ray.init(address="local", **options)
+            logger.info("Started a private Ray. Dashboard: http://%s (token: ~/.ray/auth_token)", context.dashboard_url)
+        else:
+            try:
+                ray.init(**options)
+            except ConnectionError as error:
+                raise InputError(f"No Ray answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from None
+        stack.callback(ray.shutdown)
+        yield
+
+
+def require_shared(storage: Location) -> None:
+    """Refuse a folder that another node of the cluster cannot see."""
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    if storage.scheme or not others:
+        return
+    probe = storage / f".probe-{uuid.uuid4().hex}"
+    probe.write(b"")
+    try:
+        exists = ray.remote(num_cpus=0)(lambda path: Path(path).exists())
+        seen = ray.get(
+            [exists.options(label_selector={"ray.io/node-id": n["NodeID"]}).remote(probe.path) for n in others]
+        )
+    finally:
+        probe.remove()
+    if not all(seen):
+        raise InputError(
+            f"The node {others[seen.index(False)]['NodeManagerAddress']} cannot see {storage}. "
+            "On several nodes, set storage= or RAYREC_STORAGE to a shared folder or an s3:// or gs:// URI."
+        )
+
+
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextmanager
+def _home_without_probes() -> Iterator[str]:
+    """A Ray head probes cloud metadata addresses unless its home has a bootstrap file.
+
+    So it gets a stand-in with that file, and links to the real home's credentials, caches and token.
+    """
+    (Path.home() / ".ray").mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # Ray reads its token through a link, but will not create one there
+        (token := Path.home() / ".ray" / "auth_token").touch(mode=0o600, exist_ok=False)
+        token.write_text(secrets.token_hex(32))
+    with tempfile.TemporaryDirectory(prefix="rayrec-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        for entry in Path.home().iterdir():
+            if entry.name != "ray_bootstrap_config.yaml":
+                Path(home, entry.name).symlink_to(entry)
+        yield home

@@ -1,0 +1,87 @@
+"""The command line. Only argparse is imported until a command runs, so `--help` answers at once."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from rayrec.errors import Failure, InputError, unknown
+
+MODELS = "a model, a comma-separated list, or a group: papers, baselines or all"
+TARGET = "a run's folder or a bundle"
+COMMANDS = {
+    "tune": ("Search for the best model, refit it, test it once and write the run.", {"models": MODELS}),
+    "train": ("The same as tune, for one configuration.", {"models": MODELS}),
+    "prepare": ("Read a log into session shards, and show what was kept.", {}),
+    "serve": ("Put a run or bundle behind HTTP.", {"target": TARGET}),
+    "recommend": ("Answer for the items given, or score the log at data.path to Parquet.", {"target": TARGET}),
+    "evaluate": ("Metrics of a run or bundle on the log at data.path.", {"target": TARGET}),
+    "refresh": ("Retrain a run's winner on every event of its log, or of a newer one.", {"target": "a run's folder"}),
+    "rollback": ("Serve the release before the current one again.", {}),
+    "unavailable": ("Show or replace the list of items that are never served.", {}),
+}
+SETTINGS = """settings, as key=value (all of them: docs/settings.md):
+  data.path=clicks.csv     a file, folder, glob or URI; the demo shop by default
+  data=NAME                a public log's layout and protocol
+  data.columns.item=NAME   also session, user, time, price, order and event
+  search.trials=24         or search.time_budget_s=3600
+  model.KEY=VALUE          pin a value; also train.KEY=VALUE, preset=paper
+  storage=DIR name=NAME    the run lives in DIR/NAME; the same command resumes it
+  deploy=true              serve the result at serve.host and serve.port"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def parser_for(command: str) -> Parser:
+    summary, positionals = COMMANDS[command]
+    parser = Parser(
+        f"rayrec {command}", description=summary, epilog=SETTINGS, formatter_class=argparse.RawTextHelpFormatter
+    )
+    for name, meaning in positionals.items():
+        parser.add_argument(name, help=meaning)
+    takes_items = command in ("recommend", "unavailable")
+    parser.add_argument("words", nargs="*", metavar="ITEM or key=value" if takes_items else "key=value")
+    if command in ("prepare", "evaluate", "recommend"):
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    if command == "recommend":
+        parser.add_argument("-k", type=int, default=10, help="items per answer (default 10)")
+        parser.add_argument(
+            "--exclude-seen", action=argparse.BooleanOptionalAction, help="leave out the session's items"
+        )
+        parser.add_argument("--output", default="recommendations", help="a new folder for the Parquet files")
+    if command == "refresh":
+        parser.add_argument("--force", action="store_true", help="replace the live bundle even if the log looks worse")
+    if command == "unavailable":
+        parser.add_argument("--file", help="a text file with one item on each line")
+        parser.add_argument("--clear", action="store_true", help="make every item available")
+    return parser
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Exit status 0 on success, 2 on bad input, 130 when interrupted and 1 otherwise."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        lines = (f"  {name:12} {summary}" for name, (summary, _) in COMMANDS.items())
+        print("usage: rayrec COMMAND [--help] [key=value ...]\n", *lines, "", SETTINGS, sep="\n")
+        return 0
+    command, *rest = arguments
+    try:
+        if command not in COMMANDS:
+            raise unknown("command", command, COMMANDS)
+        options = parser_for(command).parse_intermixed_args(rest)
+        importlib.import_module("rayrec.console").show_progress()
+        importlib.import_module(f"rayrec.commands.{command}").main(options)
+    except (InputError, Failure, PermissionError) as error:
+        print(f"rayrec: {error}", file=sys.stderr)
+        return 1 if isinstance(error, Failure) else 2
+    except KeyboardInterrupt:
+        print("rayrec: interrupted. The same command resumes.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def main(*command: str) -> NoReturn:
+    sys.exit(run([*command, *sys.argv[1:]]))

@@ -1,0 +1,35 @@
+import json
+from argparse import Namespace
+from dataclasses import replace
+
+from rayrec.commands.shared import other_log
+from rayrec.config.compose import parse_arguments
+from rayrec.console import output
+from rayrec.errors import InputError
+from rayrec.evaluation.judge import judge, judge_baselines
+from rayrec.inference.bundle import Bundle, find_bundle
+from rayrec.tune.tables import result_rows, results_table
+
+
+def main(options: Namespace) -> None:
+    bundle = Bundle.load(find_bundle(options.target))
+    settings, preparation = other_log(options.words, options.target)
+    config = settings.eval
+    if "eval.exclude_seen" not in parse_arguments(options.words):
+        config = config.model_copy(update={"exclude_seen": bundle.exclude_seen})
+    queries = preparation.shards().queries(bundle.catalogue)
+    if not len(queries):
+        raise InputError("No session of this log has two events, so there is nothing to predict.")
+    test = judge(bundle.ranker, queries, config)
+    result = {
+        "model": bundle.recipe.name,
+        "test": test,
+        "test_network": judge(replace(bundle, reranker=None).ranker, queries, config) if bundle.reranker else test,
+        "baselines": judge_baselines(bundle.catalogue, queries, config),
+        "rerank": {"kept": bundle.reranker is not None},
+    }
+    if options.json:
+        print(json.dumps(result))
+    else:
+        output.print(results_table(f"% of {len(queries):,} queries", result_rows(result)))
+        output.print(f"Targets never seen in training, which count as misses: {test['unknown_targets']:.1%}")

@@ -1,0 +1,34 @@
+from argparse import Namespace
+
+from rayrec.cluster import ray_session
+from rayrec.commands.shared import settings_of
+from rayrec.console import console, output
+from rayrec.data.preparation.job import Preparation
+from rayrec.errors import InputError
+from rayrec.inference.bundle import MANIFEST, find_bundle
+from rayrec.serve.job import check_address, deploy
+from rayrec.serve.releases import Shelf
+from rayrec.storage import Location
+from rayrec.tune.job import refresh_run
+from rayrec.tune.run import Run
+
+
+def main(options: Namespace) -> None:
+    find_bundle(options.target)
+    run = Run(Location.of(options.target))
+    if not (run.folder / "best" / MANIFEST).exists():
+        raise InputError(f"{run.folder} is a bundle. Name its run, which knows how to read the log.")
+    settings = settings_of(options.words, options.target)
+    if settings.model or settings.train:
+        raise InputError("refresh keeps the winning settings. To change model.* or train.*, use train or tune.")
+    preparation = Preparation.check(settings.data, Location.of(settings.storage))
+    if settings.deploy:
+        check_address(settings.serve)
+    with ray_session():
+        shards = preparation.shards()
+        console.print(f"Data: {shards.summary.one_line()}")
+        live = refresh_run(run, shards, settings, options.force)
+        output.print(f"Live: {run.folder / 'live'}, version {live['version']}")
+        if settings.deploy:
+            shelf = Shelf.of(settings_of(options.words))
+            deploy(shelf, shelf.stage(run.folder, settings.serve))

@@ -1,0 +1,36 @@
+"""What several commands do with their arguments."""
+
+from collections.abc import Sequence
+
+from rayrec.config.compose import parse_arguments, settings_from
+from rayrec.config.settings import Settings
+from rayrec.data.preparation.job import Preparation
+from rayrec.errors import InputError
+from rayrec.storage import Location
+
+INHERITED = ("data", "eval", "search", "rerank", "seed")
+
+
+def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
+    """A target that is a run lends its way of reading logs, and its storage."""
+    values, base = parse_arguments(words), {}
+    if target and (file := Location.of(target) / "config.json").exists():
+        stored = file.read_json()["settings"]
+        base = {key: stored[key] for key in INHERITED} | {"storage": str(file.parent.parent)}
+        if "data.path" in values:
+            base["data"]["test_path"] = None
+    return settings_from(values, base)
+
+
+def other_log(words: Sequence[str], target: str) -> tuple[Settings, Preparation]:
+    """The log at `data.path`, whole: with no split and no filter."""
+    if not parse_arguments(words).get("data.path"):
+        raise InputError("Name the log with data.path=FILE.")
+    settings = settings_of(words, target)
+    return settings, Preparation.check(settings.data.whole(), Location.of(settings.storage))
+
+
+def items_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """An item's id may hold "=" too, so a word is a setting only if it starts with a setting's name."""
+    settings = [word for word in words if "=" in word and word.split("=")[0].split(".")[0] in Settings.model_fields]
+    return [word for word in words if word not in settings], settings

@@ -1,0 +1,40 @@
+import shlex
+from argparse import Namespace
+from typing import Any
+
+from rayrec.cluster import ray_session
+from rayrec.commands.shared import settings_of
+from rayrec.console import output
+from rayrec.serve.job import check_address, deploy
+from rayrec.serve.releases import Shelf
+from rayrec.tune.job import Job, refresh_run
+from rayrec.tune.tables import result_rows, results_table
+
+
+def main(options: Namespace, searched: bool = True) -> None:
+    settings = settings_of(options.words)
+    job = Job(options.models, settings, searched)
+    if settings.deploy:
+        check_address(settings.serve)
+    with ray_session():
+        run, shards = job.finish()
+        show(run.summary())
+        output.print(f"Run: {run.folder}\nReport: {run.folder / 'report.html'}")
+        if not settings.deploy:
+            output.print(f"Next: rayrec serve {shlex.quote(str(run.folder))}")
+            return
+        refresh_run(run, shards, settings)
+        shelf = Shelf.of(settings)
+        deploy(shelf, shelf.stage(run.folder, settings.serve))
+
+
+def show(summary: dict[str, Any]) -> None:
+    test, label = summary["test"], ", synthetic data" if summary["data"]["synthetic"] else ""
+    output.print(results_table("Validation, %", {entry["trial"]: entry["valid"] for entry in summary["leaderboard"]}))
+    output.print(results_table(f"Test, % of {test['queries']:,} queries{label}", result_rows(summary)))
+    output.print(f"Targets never seen in training, which count as misses: {test['unknown_targets']:.1%}")
+    if sampled := test.get("sampled"):
+        figures = f"recall@10 {sampled['recall@10']:.2%}, ndcg@10 {sampled['ndcg@10']:.2%}"
+        output.print(f"Sampled, among {sampled['negatives']} negatives: {figures}")
+    for note in summary["notes"]:
+        output.print(note)

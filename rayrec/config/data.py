@@ -1,0 +1,90 @@
+"""Where a log is, how to read it, and how to clean and split it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from rayrec.config.base import Config
+
+Role = Literal["session", "user", "item", "time", "price", "order", "event"]
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Columns(Config):
+    """Column names, where the usual ones do not match. An empty name leaves the role unfilled."""
+
+    session: str | None = None
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    price: str | None = None
+    order: str | None = None
+    event: str | None = None
+
+
+class DataConfig(Config):
+    path: str | None = None
+    """A file, folder, glob or URI. With none, the synthetic demo shop."""
+    test_path: str | None = None
+    """A given test split. Both logs are then taken as they are, with no filtering."""
+    items_path: str | None = None
+    """A table of items and prices, for events that have no price."""
+    columns: Columns = Columns()
+    """`session`, `user`, `item`, `time`, `price`, `order` and `event`, where the usual names do not match."""
+    header: list[str] | None = None
+    """Column names for a file that has none."""
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """For a separator other than comma, semicolon, tab or bar."""
+    encoding: str = "utf-8"
+    """The encoding of text files."""
+    time_format: str | None = None
+    """A strptime format, or `s`, `ms`, `us`, `ns` or `excel`, where the values leave it open."""
+    expressions: dict[Role, str] = {}
+    """DuckDB SQL that computes a role from the file's columns, which are all text."""
+    where: str | None = None
+    """DuckDB SQL that says which rows to keep."""
+    events: list[str] | None = None
+    """Event types to keep; all by default."""
+    allow_bad_rows: bool = False
+    """Count and drop unreadable rows instead of stopping."""
+    sessions: Literal["auto", "idle", "user"] = "auto"
+    """`auto` takes the session column, or else cuts by idle time. `user` keeps one sequence per user."""
+    idle_minutes: PositiveFloat = 30
+    """A longer pause starts a new session."""
+    collapse_repeats: bool = False
+    """Keep only the first of consecutive events on one item."""
+    min_session_length: PositiveInt = 2
+    """Shorter sessions are dropped."""
+    min_item_count: PositiveInt = 1
+    """Items with fewer events are dropped."""
+    filter_on: Literal["train", "all", "core"] = "train"
+    """Count and drop rare items in training data alone; in the whole log; or in it until nothing changes (k-core)."""
+    known_items_only: bool = False
+    """Drop test events on items that no earlier part has, as most papers do. Otherwise they count as misses."""
+    split: Literal["temporal", "last_days", "leave_one_out", "none"] = "temporal"
+    """By whole sessions in time order, by the final days, or by each sequence's last two events."""
+    valid_share: Fraction = 0.1
+    """Share of sessions for validation."""
+    test_share: Fraction = 0.1
+    """Share of sessions for the temporal split's test."""
+    test_days: PositiveFloat = 1
+    """Length of the `last_days` test."""
+    train_share: Annotated[float, Field(gt=0, le=1)] = 1
+    """Keep only the newest such share of the examples before the test, as in Yoochoose 1/64."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.test_path and not self.path:
+            raise ValueError("test_path needs data.path too.")
+        if self.test_path and (self.min_item_count > 1 or self.split != "temporal"):
+            raise ValueError("test_path is taken as it is, so it cannot go with min_item_count or split.")
+        if self.valid_share + self.test_share >= 1:
+            raise ValueError("valid_share and test_share leave nothing to train on.")
+        if self.split == "leave_one_out" and (self.train_share < 1 or self.known_items_only):
+            raise ValueError("train_share and known_items_only need a split by whole sessions.")
+        return self
+
+    def whole(self) -> Self:
+        """The same reading, with every session kept in one part."""
+        unfiltered = {"min_session_length": 1, "min_item_count": 1, "known_items_only": False, "train_share": 1}
+        return self.model_copy(update=unfiltered | {"split": "none", "test_path": None})

@@ -1,0 +1,1 @@
+"""From typed events to session shards, on Ray Data."""

@@ -1,0 +1,209 @@
+"""CSV, JSON Lines and Parquet files, each as column names and a stream of Arrow tables.
+
+Every table has a `_line` column for error messages, and `_fault` for a row that could not be split into columns.
+"""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from rayrec.config.data import DataConfig
+from rayrec.data.reading.columns import USUAL_NAMES, candidates
+from rayrec.data.reading.files import suffix
+from rayrec.errors import InputError
+from rayrec.storage import Location
+
+BLOCK_BYTES = 16 << 20
+SEPARATORS = ",;\t|"
+
+
+class Table(Protocol):
+    file: Location
+    names: list[str]
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.Table]: ...
+
+
+def open_table(file: Location, config: DataConfig) -> Table:
+    if suffix(file) in (".parquet", ".pq"):
+        return Parquet(file)
+    if suffix(file) in (".xls", ".xlsx", ".zip", ".7z", ".xz"):
+        raise InputError(f"{file}: unpack it, or save it as CSV or Parquet.")
+    with io.TextIOWrapper(file.filesystem.open_input_stream(file.path), config.encoding, errors="replace") as text:
+        head = [line.lstrip("\ufeff") for line in itertools.islice(iter(lambda: text.readline(1 << 22), ""), 200)]
+    first = next((line.strip() for line in head if line.strip()), None)
+    if first is None:
+        raise InputError(f"{file} is empty.")
+    if "\0" in first:
+        raise InputError(f"{file} is not {config.encoding} text. Set data.encoding, for example to utf-16.")
+    if first.startswith("{"):
+        return JsonLines(file, head, config)
+    if suffix(file) == ".json":
+        raise InputError(f"{file} is not JSON Lines. Save it with one object on each line.")
+    return Delimited(file, head, config)
+
+
+def sql(query: str, rows: pa.Table) -> pa.Table:
+    """Run a query on `rows`, in UTC, with no access to files or the network."""
+    with duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False}) as connection:
+        connection.execute("SET TimeZone = 'UTC'").register("rows", rows)
+        return connection.sql(query).to_arrow_table()
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class Delimited:
+    """The header is the early line, and the separator the one, that shows the most known columns."""
+
+    def __init__(self, file: Location, head: list[str], config: DataConfig) -> None:
+        self.file, self.encoding = file, config.encoding
+
+        def evidence(choice: tuple[int, str]) -> tuple[int, int]:
+            cells = _cells(head[choice[0]], choice[1])
+            return sum(bool(candidates(cells, role, config)) for role in USUAL_NAMES), len(cells)
+
+        lines = [number for number, line in enumerate(head[:30]) if line.strip()][: 1 if config.header else None]
+        line, self.separator = max(itertools.product(lines, config.separator or SEPARATORS), key=evidence)
+        self.skipped = line + (not config.header)
+        cells = config.header or _cells(head[line], self.separator)
+        # A repeated name stays recognisable, so that a role with two such columns is refused.
+        self.names = [
+            cell + " " * cells[:index].count(cell) if cell else f"_{index}" for index, cell in enumerate(cells)
+        ]
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        options = {"delimiter": self.separator, "newlines_in_values": True}
+        for rows in _read_text(self.file, self.encoding, self.skipped, self.names, names, options):
+            cleaned = ", ".join(f"{_unpadded(quoted(name))} AS {quoted(name)}" for name in names)
+            yield sql(f"SELECT {cleaned}, _line, _fault FROM rows", rows)
+
+
+class JsonLines:
+    """Values are read as text, so that ids keep their spelling. One list of objects is unfolded into rows."""
+
+    def __init__(self, file: Location, head: list[str], config: DataConfig) -> None:
+        self.file, self.encoding = file, config.encoding
+        outer: dict[str, None] = {}
+        nested: dict[str, dict[str, None]] = {}
+        for line in head:
+            try:
+                record = dict(json.loads(line))
+            except (ValueError, TypeError):
+                continue  # reported, with its number, when the file is read
+            for key, value in record.items():
+                if isinstance(value, list) and value and isinstance(value[0], dict):
+                    nested.setdefault(key, {}).update(dict.fromkeys(value[0]))
+                elif not isinstance(value, list | dict):
+                    outer[key] = None
+        holders = [key for key, inner in nested.items() if candidates(list(inner), "item", config)]
+        self.holder = holders[0] if holders else None
+        self.inner = list(nested[holders[0]]) if holders else []
+        self.names = list(outer | dict.fromkeys(self.inner))
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        structure: dict[str, object] = {name: "VARCHAR" for name in names if name not in self.inner}
+        event = "NULL"
+        if self.holder:
+            structure[self.holder] = [dict.fromkeys(self.inner, "VARCHAR")]
+            event = f"unnest(coalesce(record.{quoted(self.holder)}, [NULL]))"
+        query = f"""
+            WITH checked AS (SELECT *, json_valid(line) AS valid FROM rows),
+            parsed AS (SELECT *, json_transform(if(valid, line, '{{}}'), {literal(json.dumps(structure))}) AS record FROM checked)
+            SELECT {", ".join(f"{'event' if name in self.inner else 'record'}.{quoted(name)}" for name in names)}, _line,
+                if(valid OR trim(line) = '', _fault, 'not valid JSON') AS _fault
+            FROM (SELECT *, {event} AS event FROM parsed)"""
+        for rows in _read_text(
+            self.file, self.encoding, 0, ["line"], ["line"], {"delimiter": "\x1f", "quote_char": False}
+        ):
+            yield sql(query, rows)
+
+
+class Parquet:
+    def __init__(self, file: Location) -> None:
+        self.file = file
+        self.names = pq.read_schema(file.path, filesystem=file.filesystem).names
+
+    def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        first = 1
+        with pq.ParquetFile(self.file.path, filesystem=self.file.filesystem) as parquet:
+            for batch in parquet.iter_batches(500_000, columns=list(names)):
+                rows = _numbered(batch, first + np.arange(len(batch)))
+                first += len(batch)
+                texts = ", ".join(f"{_as_text(field)} AS {quoted(field.name)}" for field in batch.schema)
+                yield sql(f"SELECT {texts}, _line, _fault FROM rows", rows)
+
+
+def _read_text(
+    file: Location, encoding: str, skipped: int, header: list[str], names: Sequence[str], options: dict[str, object]
+) -> Iterator[pa.Table]:
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    try:
+        reader = pyarrow.csv.open_csv(
+            file.filesystem.open_input_stream(file.path),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=BLOCK_BYTES, skip_rows=skipped, column_names=header, encoding=encoding
+            ),
+            pyarrow.csv.ParseOptions(ignore_empty_lines=False, invalid_row_handler=set_aside, **options),
+            pyarrow.csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        if "Empty CSV file" in str(error) or "Could not skip" in str(error):
+            return
+        raise
+    line = skipped + 1
+    for batch in reader:
+        holes = np.array([row.number for row in ragged if row.number >= line], dtype=np.int64)
+        lines = np.setdiff1d(line + np.arange(len(batch) + len(holes)), holes, assume_unique=True)[: len(batch)]
+        line = lines[-1] + 1 if len(lines) else line
+        yield _numbered(batch, lines)
+    if ragged:
+        blank = pa.record_batch([pa.nulls(len(ragged), pa.string())] * len(names), names=list(names))
+        faults = [_fault_of(row) for row in ragged]
+        yield _numbered(blank, np.array([row.number for row in ragged]), faults)
+
+
+def _fault_of(row: pyarrow.csv.InvalidRow) -> str | None:
+    if not row.text.strip(SEPARATORS + " "):
+        return None
+    return f"{row.actual_columns} columns, where the header has {row.expected_columns}: {row.text!r:.80}"
+
+
+def _numbered(batch: pa.RecordBatch, lines: np.ndarray, faults: list[str | None] | None = None) -> pa.Table:
+    fault_column = pa.array(faults, pa.string()) if faults else pa.nulls(len(batch), pa.string())
+    return pa.table(batch).append_column("_line", pa.array(lines)).append_column("_fault", fault_column)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _unpadded(column: str) -> str:
+    """A cell without the spaces around it, or the quotes that a space before them hid from the parser."""
+    padded = f"starts_with({column}, ' ') OR ends_with({column}, ' ')"
+    return f"""CASE WHEN {padded} THEN regexp_replace(trim({column}), '^"(.*)"$', '\\1') ELSE {column} END"""
+
+
+def _as_text(field: pa.Field) -> str:
+    text = f"CAST({quoted(field.name)} AS VARCHAR)"
+    # pandas turns whole-number ids into floats as soon as one is missing.
+    return rf"nullif(regexp_replace({text}, '\.0$', ''), 'nan')" if pa.types.is_floating(field.type) else text

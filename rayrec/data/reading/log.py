@@ -1,0 +1,196 @@
+"""A user's log: its files, what their columns mean, and their rows as typed events."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayrec.config.data import DataConfig, Role
+from rayrec.data.reading.columns import USUAL_NAMES, assign_roles, missing
+from rayrec.data.reading.files import find_files, suffix
+from rayrec.data.reading.formats import Table, literal, open_table, quoted, sql
+from rayrec.data.reading.times import detected_time_sql, stated_time_sql
+from rayrec.errors import InputError
+from rayrec.storage import Location
+
+ROW_BITS = 40  # a row's number is its file's, then its own
+NO_VALUE = "('', 'NA', 'N/A', 'NaN', 'nan', 'null', 'NULL', 'None')"
+PRICE = r"TRY_CAST(if(contains(price, ','), regexp_replace(price, '^(\d+),(\d\d?)$', '\1.\2'), price) AS FLOAT)"
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file, with the column that it has for each role."""
+
+    table: Table
+    columns: dict[Role, str]
+    config: DataConfig
+
+    def texts(self) -> Iterator[pa.Table]:
+        """A text column for each role, and `wanted` for `data.where`."""
+        config = self.config
+        user_sql = " ".join([config.where or "", *config.expressions.values()]).casefold()
+        names = [name for name in self.table.names if name in self.columns.values() or name.casefold() in user_sql]
+        values = {role: quoted(name) for role, name in self.columns.items()} | config.expressions
+        roles = ", ".join(f'CAST({values.get(role, "NULL")} AS VARCHAR) AS "{role}"' for role in USUAL_NAMES)
+        blank = " AND ".join(f"coalesce({quoted(name)}, '') = ''" for name in names)
+        query = f"SELECT {roles}, coalesce({config.where or 'true'}, false) AS wanted, {blank} AS blank, _line, _fault FROM rows"
+        with _explained(self.table.file):
+            for rows in self.table.read(names):
+                yield sql(query, rows)
+
+
+@dataclass(frozen=True)
+class Log:
+    sources: list[Source]
+    config: DataConfig
+    time_sql: str = "NULL"
+
+    @classmethod
+    def open(cls, path: str, config: DataConfig, setting: str = "data.path") -> "Log":
+        """Look at the headers and the first rows, so that most mistakes show at once."""
+        unused = {"session": config.sessions != "auto", "event": not config.events}
+        roles = [role for role in USUAL_NAMES if not unused.get(role) and role not in config.expressions]
+        log = cls([_source(file, roles, config) for file in find_files(path, setting)], config)
+        log._check_roles()
+        if "time" in log.columns:
+            texts = (rows for source in log.sources for rows in source.texts())
+            stated = config.time_format and stated_time_sql(config.time_format)
+            log = replace(log, time_sql=stated or detected_time_sql(texts, log.columns["time"]))
+        if next((rows for index in range(len(log.sources)) for rows in log.events(index) if len(rows)), None) is None:
+            raise InputError(f"{setting}: {path} has a header but no rows.")
+        return log
+
+    @property
+    def columns(self) -> dict[Role, str]:
+        return self.sources[0].columns | self.config.expressions
+
+    @property
+    def key(self) -> Role:
+        """The role whose events belong together."""
+        return "session" if "session" in self.columns and self.config.sessions == "auto" else "user"
+
+    @property
+    def cuts_when_idle(self) -> bool:
+        whole_users = self.config.sessions == "auto" and (
+            self.config.split == "leave_one_out" or "time" not in self.columns
+        )
+        return self.key == "user" and self.config.sessions != "user" and not whole_users
+
+    def events(self, index: int, files_before: int = 0) -> Iterator[pa.Table]:
+        """File number `index` as rows of key, user, item, time, price, order, row, and `dropped` with a reason."""
+        source, row = self.sources[index], (files_before + index) << ROW_BITS
+        query = self._typing_query(source)
+        for texts in source.texts():
+            with _explained(source.table.file):
+                events = sql(query, texts)
+            if not self.config.allow_bad_rows and (bad := pc.index(events["dropped"], "unreadable").as_py()) >= 0:
+                raise InputError(
+                    f"{source.table.file}, line {texts['_line'][bad]}: {events['fault'][bad]}. "
+                    "Mend the row, or drop such rows with data.allow_bad_rows=true."
+                )
+            yield events.drop_columns("fault").append_column("row", pa.array(row + np.arange(len(events))))
+            row += len(events)
+
+    def _typing_query(self, source: Source) -> str:
+        names = {role: literal(f"column {name!r}") for role, name in (source.columns | self.config.expressions).items()}
+        damaged = r"contains({0}, chr(10)) OR (contains({0}, '+') AND regexp_matches({0}, '^\d([.,]\d+)?[eE]\+\d+$'))"
+        checks: list[tuple[Role, str, str]] = [
+            ("item", "coalesce(item, '') = ''", "is empty"),
+            (self.key, "coalesce(key, '') = ''", "is empty"),
+            *(
+                (role, damaged.format(f'"{role}"'), "is not an id; a spreadsheet or a stray quote may have changed it")
+                for role in (self.key, "item")
+            ),
+            ("time", "typed_time IS NULL", "is not a time that rayrec knows; data.time_format can say how to read it"),
+            (
+                "price",
+                f"price NOT IN {NO_VALUE} AND NOT coalesce(isfinite(typed_price), false)",
+                "is not a plain number",
+            ),
+            ("order", "typed_order IS NULL", "is not a number"),
+        ]
+        faults = " ".join(
+            f"""WHEN {condition} THEN concat({names[role]}, ': ''', left("{role}", 60), {literal(f"' {message}")})"""
+            for role, condition, message in checks
+            if role in names
+        )
+        kinds = ", ".join(literal(kind.lower()) for kind in self.config.events or ())
+        return f"""
+            WITH typed AS (
+                SELECT *, if("user" IN {NO_VALUE}, NULL, "user") AS known_user,
+                    {"session" if self.key == "session" else "known_user"} AS key, CAST({self.time_sql} AS BIGINT) AS typed_time,
+                    {PRICE} AS typed_price, TRY_CAST("order" AS DOUBLE) AS typed_order
+                FROM rows)
+            SELECT coalesce(key, '') AS key, known_user AS "user", item, typed_time AS time, typed_price AS price,
+                typed_order AS "order", coalesce(_fault, CASE {faults} END) AS fault,
+                CASE WHEN _fault IS NOT NULL THEN 'unreadable'
+                    WHEN blank THEN 'empty_row'
+                    WHEN item = {literal(source.columns.get("item", ""))} AND {self.key} = {literal(source.columns.get(self.key, ""))} THEN 'repeated_header'
+                    WHEN NOT wanted THEN 'where'
+                    {f"WHEN lower(coalesce(event, '')) NOT IN ({kinds}) THEN 'event_type'" if kinds else ""}
+                    WHEN fault IS NOT NULL THEN 'unreadable' END AS dropped
+            FROM typed"""
+
+    def _check_roles(self) -> None:
+        first, config = self.sources[0].table, self.config
+        needs_time = self.cuts_when_idle or config.split == "last_days"
+        needed = {
+            "item": ("item", True),
+            self.key: ("session or user" if config.sessions == "auto" else "user", True),
+            "time": ("time", needs_time),
+            "event": ("event", bool(config.events)),
+        }
+        for role, (label, is_needed) in needed.items():
+            if is_needed and role not in self.columns:
+                raise missing(label, first.names, str(first.file))
+        for source in self.sources[1:]:
+            if differing := source.columns.keys() ^ self.sources[0].columns.keys():
+                raise InputError(
+                    f"Only one of {first.file} and {source.table.file} has a column for {', '.join(differing)}."
+                )
+
+
+def price_table(config: DataConfig, log: Log) -> tuple[Location, pa.Table] | None:
+    """Items and their prices from `data.items_path`, or from the `.item` file beside a RecBole log."""
+    first = log.sources[0].table.file
+    beside = first.parent / (first.name.partition(".inter")[0] + ".item")
+    if not config.items_path and not (suffix(first) == ".inter" and beside.exists()):
+        return None
+    file = find_files(config.items_path, "data.items_path")[0] if config.items_path else beside
+    source = _source(file, ["item", "price"], DataConfig(encoding=config.encoding))
+    if len(source.columns) < 2:
+        if config.items_path:
+            raise InputError(
+                f"data.items_path: {file} needs the columns item_id and price, and has {source.table.names}."
+            )
+        return None
+    query = f"SELECT item, {PRICE} AS value, price, _line, _fault FROM rows WHERE price NOT IN {NO_VALUE} OR _fault IS NOT NULL"
+    tables = [sql(query, texts) for texts in source.texts()]
+    if not tables:
+        raise InputError(f"{file} has a header but no rows.")
+    prices = pa.concat_tables(tables)
+    if not config.allow_bad_rows and (bad := prices.filter(pc.is_null(prices["value"])).slice(0, 1).to_pylist()):
+        fault = bad[0]["_fault"] or f"column {source.columns['price']!r}: {bad[0]['price']!r} is not a plain number"
+        raise InputError(f"{file}, line {bad[0]['_line']}: {fault}.")
+    return file, prices.select(["item", "value"]).drop_null()
+
+
+def _source(file: Location, roles: Sequence[Role], config: DataConfig) -> Source:
+    with _explained(file):
+        table = open_table(file, config)
+    return Source(table, assign_roles(table.names, roles, config, str(file)), config)
+
+
+@contextmanager
+def _explained(file: Location) -> Iterator[None]:
+    """Turn what the libraries say of a damaged file, or of the user's SQL, into an input error."""
+    try:
+        yield
+    except (pa.ArrowException, duckdb.Error, OSError, UnicodeError, LookupError) as error:
+        hint = " Set data.encoding, for example to cp1252." if "UTF8" in str(error) else ""
+        raise InputError(f"Cannot read {file}: {str(error).splitlines()[0].rstrip('.')}.{hint}") from None

@@ -1,0 +1,155 @@
+"""A bundle: all that is needed to recommend, with no pickle and no need for the data.
+
+Files are named by their checksum and `manifest.json` is replaced last, in one step. A folder therefore always holds
+one whole bundle, on an object store too.
+"""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+
+from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.errors import InputError
+from rayrec.inference.ranker import Ranker
+from rayrec.inference.reranker import Reranker
+from rayrec.models import MODELS
+from rayrec.models.base import Model, Network, load_weights
+from rayrec.storage import Location, read_versioned
+from rayrec.training.recipe import CPU, Recipe
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    model: str
+    params: dict[str, Any]
+    seed: int
+    shape: Shape
+    last_time: int
+    exclude_seen: bool
+    training: dict[str, Any]  # what it learned from and how it validated, for `refresh` and `/info`
+    files: dict[str, str]  # SHA-256 by content: "weights.safetensors" is stored as "weights-CHECKSUM.safetensors"
+
+    @classmethod
+    def read(cls, folder: Location) -> "Manifest":
+        try:
+            manifest = cls(**read_versioned(folder / MANIFEST, FORMAT))
+        except (ValidationError, FileNotFoundError):
+            raise InputError(f"{folder / MANIFEST} is not a bundle's manifest.") from None
+        if manifest.model not in MODELS:
+            raise InputError(f"{folder} holds the model {manifest.model!r}, which this rayrec lacks. Upgrade rayrec.")
+        return manifest
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+
+    def file_name(self, content: str) -> str:
+        return content.replace(".", f"-{self.files[content][:16]}.")
+
+    def read_files(self, folder: Location) -> dict[str, bytes]:
+        contents = {}
+        for content, checksum in self.files.items():
+            file = folder / self.file_name(content)
+            contents[content] = file.read() if file.exists() else b""
+            if hashlib.sha256(contents[content]).hexdigest() != checksum:
+                raise InputError(f"{file} is missing or damaged: its checksum is not the manifest's.")
+        return contents
+
+    def write(self, folder: Location, contents: dict[str, bytes]) -> None:
+        replaced = Manifest.read(folder) if (folder / MANIFEST).exists() else self
+        for content, data in contents.items():
+            (folder / self.file_name(content)).write(data)
+        (folder / MANIFEST).write_json(self.model_dump())
+        for name in set(map(replaced.file_name, replaced.files)) - set(map(self.file_name, self.files)):
+            (folder / name).remove()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    recipe: Recipe
+    catalogue: Catalogue
+    model: Model
+    reranker: Reranker | None = None
+    exclude_seen: bool = False
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def ranker(self) -> Ranker:
+        return Ranker(self.model, self.catalogue.popularity, self.reranker)
+
+    def save(self, folder: Location) -> Manifest:
+        catalogue = self.catalogue
+        user_ids = catalogue.users.ids if self.model.reads_users else catalogue.users.ids[:0]
+        contents = {
+            "weights.safetensors": _safetensors(self.model),
+            "items.parquet": _parquet(id=catalogue.items.ids, clicks=catalogue.popularity),
+            "users.parquet": _parquet(id=user_ids),
+        }
+        if self.reranker is not None:
+            contents["reranker.safetensors"] = _safetensors(self.reranker)
+        manifest = Manifest(
+            model=self.recipe.name,
+            params=self.recipe.values(),
+            seed=self.recipe.seed,
+            shape=catalogue.shape,
+            last_time=catalogue.last_time,
+            exclude_seen=self.exclude_seen,
+            training=self.training,
+            files={content: hashlib.sha256(data).hexdigest() for content, data in contents.items()},
+        )
+        manifest.write(folder, contents)
+        return manifest
+
+    @classmethod
+    def load(cls, folder: Location, device: torch.device = CPU) -> "Bundle":
+        manifest = Manifest.read(folder)
+        contents = manifest.read_files(folder)
+        items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
+        item_ids, user_ids = (Vocabulary(table["id"].combine_chunks()) for table in (items, users))
+        catalogue = Catalogue(item_ids, user_ids, items["clicks"].to_numpy(), manifest.shape, manifest.last_time)
+        recipe = Recipe.of(manifest.model, manifest.params, manifest.seed)
+        model, reranker = recipe.build(manifest.shape), Reranker() if "reranker.safetensors" in contents else None
+        try:
+            load_weights(model, safetensors.torch.load(contents.pop("weights.safetensors")))
+            if reranker is not None:
+                load_weights(reranker, safetensors.torch.load(contents.pop("reranker.safetensors")))
+        except (RuntimeError, KeyError):
+            raise InputError(f"{folder}: the weights do not fit the settings in its manifest.") from None
+        if isinstance(model, Network):
+            model.to(device)
+        return cls(recipe, catalogue, model, reranker, manifest.exclude_seen, manifest.training)
+
+
+def copy_bundle(source: Location, target: Location) -> None:
+    manifest = Manifest.read(source)
+    manifest.write(target, manifest.read_files(source))
+
+
+def find_bundle(path: "str | Location") -> Location:
+    """The bundle that a path means: itself, or a run's `live/` or else `best/`."""
+    folder = Location.of(path)
+    for candidate in (folder, folder / "live", folder / "best"):
+        if (candidate / MANIFEST).exists():
+            return candidate
+    if (folder / "config.json").exists():
+        raise InputError(f"The run {folder} has not finished. Run its command again to resume it.")
+    raise InputError(f"{folder} {'is not a run or a bundle' if folder.exists() else 'does not exist'}.")
+
+
+def _safetensors(module: torch.nn.Module) -> bytes:
+    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()})
+
+
+def _parquet(**columns: Any) -> bytes:
+    content = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), content)
+    return content.getvalue().to_pybytes()

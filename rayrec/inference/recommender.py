@@ -1,0 +1,115 @@
+"""Users' ids in, users' ids out."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from rayrec.config.base import describe
+from rayrec.data.sessions import UNKNOWN, Events, Histories, offsets_of
+from rayrec.errors import InputError
+from rayrec.inference.bundle import Bundle, Manifest, find_bundle
+from rayrec.inference.ranker import Filter
+from rayrec.inference.request import Item, Recommendation, Request, microseconds
+from rayrec.inference.selection import top_k
+from rayrec.storage import Location
+
+
+class Recommender:
+    """A loaded run or bundle."""
+
+    def __init__(self, path: "str | os.PathLike[str] | Location", device: str | torch.device = "cpu") -> None:
+        folder = find_bundle(Location.of(path))
+        self.manifest, self.bundle = Manifest.read(folder), Bundle.load(folder, torch.device(device))
+        self.model, self.version = self.manifest.model, self.manifest.version
+        self._items, self._ranker = self.bundle.catalogue.items, self.bundle.ranker
+        self._unavailable: np.ndarray | None = None
+
+    def recommend(self, items: Iterable[str | int], k: int = 10, **options: Any) -> Recommendation:
+        """The `k` likeliest next items after `items`, oldest first. `options` are the other fields of `Request`.
+
+        Unknown items are skipped and listed. With no known item the answer is the popular items.
+        """
+        return self.recommend_batch([items], k, **options)[0]
+
+    def recommend_batch(self, sessions: Iterable[Any], k: int = 10, **options: Any) -> list[Recommendation]:
+        """Each session is a list of items, or a dict of `Request` fields that override `k` and `options`."""
+        own_fields = (session if isinstance(session, dict) else {"items": session} for session in sessions)
+        try:
+            requests = [Request(**{"k": k} | options | fields) for fields in own_fields]
+        except ValidationError as error:
+            raise InputError(describe(error)) from None
+        return self.answer(requests)
+
+    def warm_up(self) -> None:
+        """Compile and cache all that a first request would otherwise wait for."""
+        self.recommend_batch([self._items.decode(np.zeros(3, dtype=int)), []])
+
+    def set_unavailable(self, items: Iterable[str | int]) -> None:
+        """Leave these out of every answer from now on."""
+        self._unavailable = self._known([str(item) for item in items])
+
+    def answer(self, requests: Sequence[Request]) -> list[Recommendation]:
+        if not requests:
+            return []
+        raw = self._histories(requests)
+        histories = raw.without_unknown_items()
+        filters = [self._filter(request) for request in requests]
+        ranked = self.top_items(histories, filters, [request.k for request in requests])
+        answers = []
+        for request, (ids, scores), start, known in zip(
+            requests, ranked, raw.starts, histories.lengths.tolist(), strict=True
+        ):
+            indexed = zip(request.items, raw.events.items[start:], strict=False)
+            unknown = (
+                [] if known == len(request.items) else list({item: 0 for item, index in indexed if index == UNKNOWN})
+            )
+            answers.append(Recommendation(list(map(Item, ids, scores)), unknown, not known, self.model, self.version))
+        return answers
+
+    def top_items(
+        self, histories: Histories, filters: Filter | Sequence[Filter], ks: Sequence[int]
+    ) -> list[tuple[list[str], list[float]]]:
+        ranked: dict[int, tuple[list[str], list[float]]] = {}
+        for rows, scores in self._ranker.scores(histories, filters, self._unavailable):
+            for row, row_scores in zip(rows.tolist(), scores, strict=True):
+                best = top_k(row_scores[None], min(ks[row], len(row_scores)))[0]
+                best = best[best >= 0]
+                ranked[row] = self._items.decode(best), row_scores[best].tolist()
+        return [ranked[row] for row in range(len(histories))]
+
+    def _histories(self, requests: Sequence[Request]) -> Histories:
+        catalogue = self.bundle.catalogue
+        after_training = catalogue.last_time + 1
+        times: list[int] = []
+        prices: list[float | None] = []
+        nows = []
+        for request in requests:
+            now = microseconds(request.now) if request.now else None
+            own = (
+                list(map(microseconds, request.timestamps))
+                if request.timestamps
+                else [now or after_training] * len(request.items)
+            )
+            times += own
+            prices += request.prices or [None] * len(request.items)
+            nows.append(now or (own[-1] if own else after_training))
+        items = self._items.look_up([item for request in requests for item in request.items])
+        events = Events(items, np.array(times, dtype=np.int64), np.array(prices, dtype=np.float32))
+        offsets = offsets_of(np.array([len(request.items) for request in requests]))
+        users = catalogue.users.look_up([request.user or "" for request in requests]) + 1
+        return Histories(events, offsets[:-1], offsets[1:], users, np.array(nows))
+
+    def _filter(self, request: Request) -> Filter:
+        return Filter(
+            self.bundle.exclude_seen if request.exclude_seen is None else request.exclude_seen,
+            self._known(request.exclude) if request.exclude else None,
+            None if request.candidates is None else self._known(request.candidates),
+        )
+
+    def _known(self, ids: list[str]) -> np.ndarray:
+        indices = self._items.look_up(ids)
+        return indices[indices != UNKNOWN]

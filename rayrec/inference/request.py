@@ -1,0 +1,64 @@
+"""A request and its answer, the same in Python and over HTTP."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from numbers import Integral
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from rayrec.data.sessions import SECOND
+
+MAX_HISTORY, MAX_LIST, MAX_K, MAX_ID_LENGTH = 10_000, 100_000, 100_000, 1024
+
+
+def _integer_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+Id = Annotated[
+    str, Field(max_length=MAX_ID_LENGTH), BeforeValidator(_integer_as_text, json_schema_input_type=str | int)
+]
+Price = Annotated[float, Field(allow_inf_nan=False, ge=-1e30, le=1e30)]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    items: list[Id] = Field(max_length=MAX_HISTORY, description="The session's items, oldest first.")
+    k: int = Field(10, ge=1, le=MAX_K, description="How many items to return.")
+    timestamps: list[datetime] | None = Field(
+        None, max_length=MAX_HISTORY, description="One for each item: Unix seconds or milliseconds, or ISO 8601."
+    )
+    prices: list[Price | None] | None = Field(None, max_length=MAX_HISTORY, description="One for each item.")
+    user: Id | None = None
+    now: datetime | None = Field(None, description="When the next click happens; by default the last timestamp.")
+    exclude: list[Id] | None = Field(None, max_length=MAX_LIST, description="Never return these.")
+    exclude_seen: bool | None = Field(None, description="Never return one of `items`; by default as in the run.")
+    candidates: list[Id] | None = Field(None, max_length=MAX_LIST, description="Return only these.")
+
+    @model_validator(mode="after")
+    def _lists_match(self) -> Self:
+        for name, values in (("timestamps", self.timestamps), ("prices", self.prices)):
+            if values is not None and len(values) != len(self.items):
+                raise ValueError(f"{name} has {len(values)} entries, but items has {len(self.items)}.")
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    id: str
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Recommendation:
+    items: list[Item]
+    unknown_items: list[str]
+    fallback: bool
+    model: str
+    version: str
+
+
+def microseconds(time: datetime) -> int:
+    return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * SECOND)

@@ -1,0 +1,105 @@
+"""Building the Serve application, and rolling it out."""
+
+import logging
+import sys
+import time
+import urllib.request
+from typing import Any
+
+import ray
+from ray import serve
+from ray.serve.config import AutoscalingConfig
+from ray.serve.context import _get_global_client
+
+from rayrec.cluster import require_shared
+from rayrec.config.compose import settings_from
+from rayrec.errors import Failure, InputError
+from rayrec.serve.access import is_loopback, key_digest
+from rayrec.serve.releases import Release, Shelf
+from rayrec.serve.replica import MAX_BATCH_SIZE, Replica
+
+# Serve's controller passes these on to its proxies and replicas, so they also work on a head that was started bare.
+FAST_INGRESS = {
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_ENABLE_HA_PROXY": "1",
+    "RAY_SERVE_HAPROXY_NBTHREAD": "1",
+}
+QUEUED_PER_REPLICA = 128
+READY_SECONDS = 60
+
+
+def build(arguments: dict[str, Any]) -> serve.Application:
+    """The entry point of Serve config files: `run` names a run or bundle, and other keys are settings."""
+    settings = settings_from({key: value for key, value in arguments.items() if key != "run"})
+    shelf = Shelf.of(settings)
+    return _application(shelf, shelf.stage(arguments["run"], settings.serve))
+
+
+def roll_out(shelf: Shelf, release: Release) -> str:
+    """Deploy beside the old replicas, wait until the new ones answer, and return the address."""
+    config = release.serve
+    require_shared(shelf.folder)
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    if _get_global_client(raise_if_no_controller_running=False) is None:
+        controller = {"runtime_env": {"env_vars": FAST_INGRESS}} if sys.platform == "linux" else None
+        serve.start(http_options={"host": config.host, "port": config.port}, controller_options=controller)
+    host, port = _listening_on()
+    if any(
+        asked not in (usual, actual)
+        for asked, usual, actual in ((config.host, "127.0.0.1", host), (config.port, 8000, port))
+    ):
+        raise InputError(f"Serve already listens on {host}:{port} in this cluster, and its first address holds.")
+    try:
+        serve.run(_application(shelf, release), name=config.app, route_prefix=config.route)
+    except serve.exceptions.RayServeException as error:
+        raise InputError(f"{str(error).splitlines()[-1]} See serve.app and serve.route.") from None
+    except RuntimeError as error:
+        raise Failure(f"The new replicas did not start, and any old ones keep serving. {error}") from None
+    address = f"http://{'127.0.0.1' if host == '0.0.0.0' else f'[{host}]' if ':' in host else host}:{port}{config.route.rstrip('/')}"
+    _wait_until_ready(address)
+    return address
+
+
+def _application(shelf: Shelf, release: Release) -> serve.Application:
+    config, (host, _) = release.serve, _listening_on()
+    if config.gpus and not ray.cluster_resources().get("GPU") and is_loopback(host):
+        raise InputError("serve.gpus is set, but this cluster has no GPU.")
+    # Replicas listen where the proxy does. On loopback only this node's proxy can reach them, so they stay here.
+    here = {"num_cpus": 0, "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    usual_maximum = max(int(ray.cluster_resources().get("CPU", 0)) // 2, 2, config.min_replicas)
+    deployment = serve.deployment(
+        Replica,
+        name="recommender",
+        ray_actor_options=(here if is_loopback(host) else {"num_cpus": 0.5}) | {"num_gpus": config.gpus},
+        max_ongoing_requests=2 * MAX_BATCH_SIZE,
+        max_queued_requests=QUEUED_PER_REPLICA,
+        max_surge_percent=100,  # otherwise an update stops the old replica first
+        logging_config={"enable_access_log": False},
+        autoscaling_config=AutoscalingConfig(
+            min_replicas=config.min_replicas,
+            max_replicas=config.max_replicas or usual_maximum,
+            target_ongoing_requests=MAX_BATCH_SIZE // 2,
+            look_back_period_s=15,
+            upscale_delay_s=5,
+            downscale_delay_s=config.downscale_delay_s,
+        ),
+    )
+    return deployment.bind(shelf, release, key_digest(host, config.public))
+
+
+def _listening_on() -> tuple[str, int]:
+    """The cluster's real address, which may not be the one asked for."""
+    options = _get_global_client().http_config
+    return options.host, options.port
+
+
+def _wait_until_ready(address: str) -> None:
+    """The proxy learns of healthy replicas a moment after Serve does."""
+    deadline, direct = time.monotonic() + READY_SECONDS, urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    while True:
+        try:
+            return direct.open(f"{address}/ready", timeout=5).close()
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise Failure(f"{address} does not answer: {error}") from None
+            time.sleep(0.1)

@@ -1,0 +1,46 @@
+"""Deploying from a command: checks that need no Ray, then the rollout."""
+
+import socket
+import threading
+
+from rayrec.cluster import is_private, ray_session
+from rayrec.config.settings import ServeConfig
+from rayrec.console import output
+from rayrec.errors import InputError
+from rayrec.serve.access import key_digest
+from rayrec.serve.releases import Release, Shelf
+
+
+def check_address(config: ServeConfig) -> None:
+    key_digest(config.host, config.public)
+    if is_private():
+        try:
+            socket.create_server(
+                (config.host, config.port), family=socket.AF_INET6 if ":" in config.host else socket.AF_INET
+            ).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {config.host}:{config.port}: {error.strerror}. Choose another serve.port, "
+                "or set RAY_ADDRESS to deploy onto a server that is running."
+            ) from None
+
+
+def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
+    """On a cluster, return once healthy. A private Ray ends with this command, so there it stays until Ctrl-C."""
+    import ray
+
+    from rayrec.serve.app import roll_out
+
+    with ray_session():
+        address = roll_out(shelf, release)
+        shelf.record(release, rolled_back)
+        model, version = next(iter(release.versions.items()))
+        output.print(f"Serving {model} {version} at {address}/recommend")
+        if is_private():
+            output.print(
+                f"Ctrl-C stops it. To deploy onto it or roll back, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}"
+            )
+            try:
+                threading.Event().wait()
+            except KeyboardInterrupt:
+                output.print("Stopping.")

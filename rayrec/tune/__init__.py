@@ -1,0 +1,1 @@
+"""The search: spaces, trials, the run folder and its report."""

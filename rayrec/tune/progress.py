@@ -1,0 +1,57 @@
+"""A live table in a terminal, plain lines in a job log, and gauges for the Ray dashboard."""
+
+import logging
+from typing import Any
+
+from ray import tune
+from ray.util.metrics import Gauge
+from rich.live import Live
+from rich.table import Table
+
+from rayrec.tune.run import Record
+from rayrec.tune.searcher import RunSearcher
+
+logger = logging.getLogger(__name__)
+
+
+class Progress(tune.Callback):
+    def __init__(self, searcher: RunSearcher, live: Live) -> None:
+        self.searcher, self.live = searcher, live
+        self.reported = {record.number for record in searcher.records}
+        tags = {"run": searcher.run.folder.name}
+        self.finished = Gauge("rayrec_trials_finished", "Trials that have ended.", ("run",)).set_default_tags(tags)
+        self.best = Gauge("rayrec_best_score", "The best validation score so far.", ("run",)).set_default_tags(tags)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks for a restore that is never used, and a live display cannot be pickled
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        if result["curve"] and not self.live.console.is_terminal:
+            logger.info(
+                "  %s epoch %d: %s %.4f", trial, result["epoch"], self.searcher.config.metric, result["curve"][-1]
+            )
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        records = self.searcher.records
+        best = max((record.score for record in records), default=0)
+        for record in records:
+            if record.state != "running" and record.number not in self.reported:
+                self.reported.add(record.number)
+                outcome = record.error or f"{self.searcher.config.metric} {record.score:.4f}, best so far {best:.4f}"
+                logger.info("[%s] %s %s: %s", self._count(), record.name, record.state, outcome)
+        self.finished.set(len(self.reported))
+        self.best.set(best)
+        self.live.update(self._table(list(self.searcher.running.values()), best))
+
+    def _count(self) -> str:
+        return f"{len(self.reported)}/{self.searcher.budget:g}".removesuffix("/inf")
+
+    def _table(self, running: list[Record], best: float) -> Table:
+        caption = f"{self._count()} trials, {self.searcher.elapsed:.0f} s, best {best:.4f}"
+        table = Table("running", "epoch", self.searcher.config.metric, caption=caption, box=None, min_width=44)
+        for record in running:
+            epochs = self.searcher.spaces[record.model].default.epochs
+            table.add_row(record.name, f"{len(record.curve)}/{epochs}", f"{record.score:.4f}" if record.curve else "")
+        return table

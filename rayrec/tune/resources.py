@@ -1,0 +1,67 @@
+"""What a trial asks of the cluster."""
+
+from dataclasses import dataclass
+
+import ray
+import torch
+
+from rayrec.config.settings import ResourceConfig
+from rayrec.errors import InputError
+
+TRIALS_PER_GPU = 4
+MAX_THREADS = 8  # these models gain little from more
+MAX_WAITING = 32
+
+
+@dataclass(frozen=True)
+class NodeKind:
+    cpus: float
+    gpus: float
+    count: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    cpus: float
+    gpus: float
+    concurrency: int
+    alone_cpus: float  # for a stage that has the cluster to itself
+
+    @classmethod
+    def for_nodes(cls, nodes: list[NodeKind], config: ResourceConfig, trials: float) -> "Plan":
+        gpus = config.gpus if config.gpus is not None else any(node.gpus for node in nodes) / TRIALS_PER_GPU
+        fitting = [node for node in nodes if node.gpus >= gpus and node.cpus >= (config.cpus or 1)]
+        if not fitting:
+            offers = "; ".join(sorted({f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes}))
+            raise InputError(
+                f"No node has the {config.cpus or 1:g} CPUs and {gpus:g} GPUs of a trial. Nodes offer: {offers}."
+            )
+        widest = min(min(node.cpus for node in fitting), MAX_THREADS)
+        at_once = min(trials, sum(node.count * (node.gpus // gpus if gpus else node.cpus) for node in fitting))
+        cpus = config.cpus or max(min(sum(node.count * node.cpus for node in fitting) // at_once, widest // 1), 1)
+        slots = sum(node.count * min(node.cpus // cpus, node.gpus // gpus if gpus else node.cpus) for node in fitting)
+        return cls(cpus, gpus, int(slots), max(widest // 1, cpus))
+
+
+def cluster_nodes() -> list[NodeKind]:
+    """The nodes that an autoscaler may add, or else those that are there."""
+    scalable = ray._private.state.state.get_cluster_config()
+    if scalable and scalable.node_group_configs:
+        return [
+            NodeKind(
+                group.resources.get("CPU", 0), group.resources.get("GPU", 0), min(group.max_count % 2**31, MAX_WAITING)
+            )
+            for group in scalable.node_group_configs
+            if group.max_count
+        ]
+    return [
+        NodeKind(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0), 1)
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+
+
+def claim_device(cpus: float) -> torch.device:
+    """Match torch to what Ray assigned. A worker with no GPU assigned can still see the GPUs."""
+    torch.set_num_threads(max(int(cpus), 1))
+    return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")

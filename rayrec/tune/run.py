@@ -1,0 +1,154 @@
+"""A run's folder. Each finished trial is one small file, and these files are all that a resume needs."""
+
+import fcntl
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rayrec.config.settings import Settings
+from rayrec.data.shards import Shards
+from rayrec.errors import InputError
+from rayrec.inference.bundle import MANIFEST, Bundle, Manifest, copy_bundle
+from rayrec.storage import Location, read_versioned
+from rayrec.tune.space import Space
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    """One trial."""
+
+    number: int
+    model: str
+    point: dict[str, Any]
+    state: Literal["running", "completed", "pruned", "failed"] = "running"
+    curve: list[float] = []  # the search metric after each epoch
+    valid: dict[str, Any] = {}  # all metrics at the best epoch
+    error: str | None = None
+    node: str | None = None
+    seconds: float = 0  # spent training and evaluating
+    elapsed: float = 0  # on the search's clock, when the trial ended
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}-{self.number:03}"
+
+    @property
+    def score(self) -> float:
+        return max(self.curve, default=0.0)
+
+    @property
+    def best_epoch(self) -> int:
+        return self.curve.index(self.score) + 1
+
+
+def leaders(records: list[Record]) -> list[Record]:
+    """Each model's best completed trial, the winner first."""
+    best: dict[str, Record] = {}
+    for record in sorted(records, key=lambda record: (-record.score, record.number)):
+        if record.state == "completed":
+            best.setdefault(record.model, record)
+    return list(best.values())
+
+
+def identity_of(settings: Settings, spaces: Mapping[str, Space], shards: Shards) -> dict[str, Any]:
+    """All that makes two trials comparable. The budget is not part of it."""
+    data = settings.data.model_dump(include={"split", "valid_share", "test_share", "test_days", "train_share"})
+    identity = {"models": sorted(spaces), "seed": settings.seed, "search.metric": settings.search.metric}
+    identity |= {"data.fingerprint": shards.summary.fingerprint, "data.queries": shards.summary.queries}
+    for section, values in (("data", data), ("eval", dict(settings.eval)), ("rerank", dict(settings.rerank))):
+        identity |= {f"{section}.{key}": value for key, value in values.items()}
+    for name, space in spaces.items():
+        identity |= {f"{name}: {key}": value for key, value in (space.default.values() | space.ranges).items()}
+    return identity
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+
+    @classmethod
+    def named(cls, settings: Settings, label: str, identity: dict[str, Any]) -> "Run":
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+        return cls(
+            Location.of(settings.storage) / (settings.name or f"{label.replace(',', '+').replace(' ', '')}-{digest}")
+        )
+
+    def begin(self, settings: Settings, identity: dict[str, Any]) -> None:
+        """Start the run, or resume it if it is the same search."""
+        if (self.folder / "config.json").exists():
+            before = self._config()["identity"]
+            changed = [key for key in before | identity if before.get(key) != identity.get(key)]
+            if changed:
+                differences = "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in changed[:8])
+                raise InputError(f"{self.folder} holds another search: {differences}. Choose another name=.")
+        elif self.folder.children():
+            raise InputError(f"{self.folder} exists and is not a run. Choose another name=.")
+        config = {"format": FORMAT, "settings": settings.model_dump(), "identity": identity}
+        (self.folder / "config.json").write_json(config)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep a second command out. Object stores have no locks, so there this is left to the user."""
+        if self.folder.scheme:
+            yield
+            return
+        Path(self.folder.path).mkdir(parents=True, exist_ok=True)
+        with Path(self.folder.path, ".lock").open("w") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                raise InputError(f"Another command is working on {self.folder}.") from None
+            yield
+
+    def settings(self) -> dict[str, Any]:
+        return self._config()["settings"]
+
+    def records(self) -> list[Record]:
+        files = (self.folder / "trials").children()
+        return sorted((Record(**file.read_json()) for file in files), key=lambda record: record.number)
+
+    def scratch(self, record: Record) -> Location:
+        """Where a trial leaves its bundle."""
+        return self.folder / "scratch" / record.name
+
+    def add(self, record: Record) -> None:
+        (self.folder / "trials" / f"{record.number:05}.json").write_json(record.model_dump())
+
+    def keep_bundles(self, records: list[Record]) -> None:
+        """Move each model's best bundle to `models/` and delete the rest. Safe to repeat after a kill."""
+        best, waiting = leaders(records), {folder.name for folder in (self.folder / "scratch").children()}
+        for record in records:
+            if record.state != "running" and record.name in waiting:
+                if record in best and (self.scratch(record) / MANIFEST).exists():
+                    copy_bundle(self.scratch(record), self.folder / "models" / record.model)
+                (self.scratch(record) / MANIFEST).remove()
+                self.scratch(record).remove()
+
+    def publish(self, bundle: Bundle, slot: Literal["best", "live"]) -> Manifest:
+        self.archive(slot)
+        return bundle.save(self.folder / slot)
+
+    def archive(self, slot: Literal["best", "live"]) -> None:
+        if (self.folder / slot / MANIFEST).exists():
+            copy_bundle(self.folder / slot, self.folder / "versions" / Manifest.read(self.folder / slot).version)
+
+    def summary(self) -> dict[str, Any]:
+        file = self.folder / "summary.json"
+        return file.read_json() if file.exists() else {"test_reads": 0}
+
+    def update_summary(self, **values: Any) -> dict[str, Any]:
+        summary = self.summary() | values
+        (self.folder / "summary.json").write_json(summary)
+        return summary
+
+    def _config(self) -> dict[str, Any]:
+        if not (self.folder / "config.json").exists():
+            raise InputError(f"{self.folder} is not a run: it has no config.json.")
+        return read_versioned(self.folder / "config.json", FORMAT)

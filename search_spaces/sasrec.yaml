@@ -1,0 +1,5 @@
+defaults: [_network, _self_]
+space:
+  model.heads: [1, 2, 4]
+  model.layers: [1, 2]
+  model.dropout: {low: 0.1, high: 0.6}

@@ -1,0 +1,1 @@
+defaults: [_network, _self_]
