@@ -1,4 +1,8 @@
 defaults: [_network, _self_]
+default:
+  model.scale: 15.0
+  model.item_dropout: 0.15
+  model.max_length: 10
 space:
   model.temperature: {low: 0.05, high: 0.5, log: true}
   model.delta: {low: 0.01, high: 2.0, log: true}

@@ -2,8 +2,11 @@ defaults: [_network, _self_]
 default:
   model.dim: 64
   model.max_length: 50
-  model.dropout: 0.3
-  train.epochs: 10
+  model.dropout: 0.5
+  model.item_dropout: 0.5
+  model.scale: 9.0
+  train.negatives: 1024
+  train.epochs: 8
 space:
   model.dim: [16, 32, 64, 128, 256]
   model.heads: [1, 2, 4]

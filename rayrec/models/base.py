@@ -13,6 +13,7 @@ from rayrec.config.base import Config, DropRate
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import Histories, Sessions
+from rayrec.models.catalogue_product import CatalogueProduct
 from rayrec.models.layers import Dropout, gather
 
 
@@ -124,24 +125,23 @@ class Network(Model):
         return self._unit(self.items.weight)
 
     @cached_property
-    def _tables(self) -> tuple[Tensor, np.ndarray]:
-        """All item vectors on the device and in main memory, kept until `train` or `eval` is called."""
+    def _product(self) -> CatalogueProduct:
+        """Kept until `train` or `eval` is called."""
         with torch.no_grad():
-            table = self.all_vectors().detach()
-        return table, table.cpu().numpy()
+            return CatalogueProduct(self.all_vectors().detach())
 
     def host_vectors(self) -> np.ndarray:
-        return self._tables[1]
+        return self._product.on_host
 
     def train(self, mode: bool = True) -> Self:
-        vars(self).pop("_tables", None)
+        vars(self).pop("_product", None)
         return super().train(mode)
 
     def scores(self, histories: Histories) -> Scores:
-        table = self._tables[0]
+        table = self._product.table
         batch = Batch.of(histories, min(histories.lengths.max(), self.config.max_length), table.device)
         queries, refine = self(batch, batch.last)
-        scores = queries[:, 0] @ table.T
+        scores = self._product(queries[:, 0])
         if refine is None:
             return Scores(scores)
 

@@ -19,7 +19,7 @@ LOG_VARIANCE_BOUND = 4.0
 class CLGNNConfig(NetworkConfig):
     contrastive: Literal["fixed", "learned", "none"] = "fixed"
     """Weight the contrastive loss by `delta` or by its learned uncertainty, or leave it out."""
-    delta: NonNegativeFloat = 0.1
+    delta: NonNegativeFloat = 0.5
     """The fixed weight."""
     temperature: PositiveFloat = 0.1
     """Temperature of the contrastive loss."""

@@ -1,0 +1,37 @@
+"""Test accuracy through the product. Each case's settings were chosen on validation, and the test is read once."""
+
+import rayrec
+from benchmarks.common import report
+
+PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
+ALONE = {"rerank.enabled": False}
+# One procedure for all four benchmarks: SR-IAN's default and one sampled trial, then the reranker.
+PROCEDURE = {"search.trials": 2, "train.epochs": 6}
+CASES = {
+    "diginetica": ("diginetica", "sr_ian", PROCEDURE),
+    "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),
+    "tmall": ("tmall", "sr_ian", PROCEDURE),
+    "amazon_beauty": ("amazon_beauty", "sr_ian", PROCEDURE),
+    "clgnn": ("diginetica", "clgnn", ALONE),
+    "gesp": ("yoochoose1_64", "gesp", ALONE),
+    "flida": ("amazon_beauty", "flida", ALONE | PAPER_PROTOCOL | {"model.dim": 128}),
+    **{name: ("diginetica", name, ALONE | {"train.epochs": 3}) for name in ("narm", "stamp", "sr_gnn")},
+    **{
+        f"{log}{suffix}": (log, "pg_dsasr", ALONE | {"model.price": not suffix})
+        for log in ("online_retail", "eshop_clothing_2008")
+        for suffix in ("", "-P")
+    },
+}
+SHOWN = ("recall@20", "mrr@20", "recall@10", "ndcg@10")
+
+
+def run(bench, *cases):
+    for case in cases or (["gesp"] if bench.quick else CASES):
+        log, model, settings = CASES[case]
+        values = bench.values(log) | settings | {"name": case}
+        summary = (rayrec.search if "search.trials" in settings else rayrec.fit)(values.pop("data.path"), model, values).summary
+        rows = {"valid": summary["valid"], "test": summary["test"], "network": summary["test_network"], **summary["baselines"]}
+        for label, row in rows.items():
+            figures = {metric: f"{100 * row[metric]:.2f}±{100 * row['margin'][metric]:.2f}" for metric in SHOWN}
+            extras = {part: {m: round(100 * row[part].get(m, 0), 2) for m in SHOWN} for part in ("new_items", "sampled") if part in row}
+            report(case=case, row=label, queries=row["queries"], **figures, **extras)

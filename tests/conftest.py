@@ -1,0 +1,63 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from rayrec.cluster import PRIVATE_ENVIRONMENT, environment, ray_session
+
+# Before Ray is imported: no probe of cloud metadata, no usage report, and nothing of the user's own home or cluster.
+HOME = tempfile.TemporaryDirectory(prefix="rr", dir="/tmp", ignore_cleanup_errors=True)
+Path(HOME.name, "ray_bootstrap_config.yaml").write_text("{}")
+os.environ |= PRIVATE_ENVIRONMENT | {"HOME": HOME.name, "RAY_TMPDIR": HOME.name, "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ |= {"RAYREC_STORAGE": f"{HOME.name}/runs", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(16).hex()}
+for name in ("RAY_ADDRESS", "RAYREC_API_KEY"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    import torch
+
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def head():
+    """A real Ray head, which commands and this process reach through RAY_ADDRESS."""
+    from tests.processes import ray_head
+
+    with ray_head() as started, environment({"RAY_ADDRESS": started.address}), ray_session():
+        yield started
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    import pyarrow.csv
+
+    from rayrec.data.demo import demo_shop
+
+    file = tmp_path_factory.mktemp("shop") / "shop.csv"
+    pyarrow.csv.write_csv(demo_shop(sessions=2000), file)
+    return file
+
+
+@pytest.fixture(scope="session")
+def finished(head, shop):
+    """A small finished search over three models."""
+    import rayrec
+
+    budget = {"search.trials": 6, "train.epochs": 3, "model.dim": 20, "name": "finished"}
+    return rayrec.search(shop, "sr_ian,pg_dsasr,popular", budget)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public logs are not here")
+    return folder

@@ -1,0 +1,117 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import rayrec
+from rayrec.evaluation.second_stage import try_reranker
+from rayrec.inference.bundle import Bundle
+from rayrec.inference.ranker import Filter, Ranker
+from rayrec.storage import Location
+from tests.logs import fitted, fold_of, sessions_of, small_recipe, walks
+
+ITEMS = 300
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    """A weak two-stage model behind the reranker, so that every part of the ranking path has work."""
+    fold, recipe = fold_of(sessions_of(walks(1500, ITEMS)), ITEMS), small_recipe("tagnn", shortlist=50, train_epochs=1)
+    model = fitted(recipe, fold)
+    reranker = try_reranker(Ranker(model, fold.catalogue.popularity), fold, Filter(), "mrr@20", seed=0).reranker
+    assert reranker is not None
+    folder = tmp_path_factory.mktemp("bundle")
+    Bundle(recipe, fold.catalogue, model, reranker).save(Location.of(folder))
+    return folder
+
+
+@pytest.fixture
+def model(bundle):
+    return rayrec.load(bundle)
+
+
+def ids(answer):
+    return [item.id for item in answer.items]
+
+
+def test_a_large_k_returns_every_item_once_in_score_order(model):
+    answer = model.recommend(["i1", "i2"], k=5000)
+    assert ids(answer)[:10] == ids(model.recommend(["i1", "i2"]))
+    assert ids(answer)[0] == "i3"
+    assert sorted(ids(answer)) == sorted(f"i{item}" for item in range(ITEMS))
+    assert np.all(np.diff([item.score for item in answer.items]) <= 0)
+
+
+def test_filters_hold_through_both_stages(model):
+    assert set(ids(model.recommend(["i1", "i2"], k=ITEMS, exclude=["i3", "?"], exclude_seen=True))).isdisjoint({"i1", "i2", "i3"})
+    assert len(model.recommend(["i1", "i2"], k=ITEMS, exclude=["i3"], exclude_seen=True).items) == ITEMS - 3
+    assert ids(model.recommend(["i2"], candidates=["i200", "i3", "i3", "?"])) == ["i3", "i200"]
+    assert model.recommend(["i2"], candidates=[]).items == []
+    model.set_unavailable(["i3"])
+    assert ids(model.recommend(["i2"], candidates=["i200", "i3"])) == ["i200"]
+
+
+def test_exclude_seen_covers_events_before_the_window(model):
+    history = [f"i{item}" for item in range(200)]
+    assert set(ids(model.recommend(history, k=ITEMS, exclude_seen=True))).isdisjoint(history)
+
+
+def test_unknown_items_are_skipped_and_listed(model):
+    answer = model.recommend(["new", "i2", 7, "new"])
+    assert (answer.unknown_items, answer.fallback, answer.items) == (["new", "7"], False, model.recommend(["i2"]).items)
+
+
+@pytest.mark.parametrize("items", [[], ["new"]])
+def test_with_nothing_known_the_answer_is_the_popular_items(model, items):
+    answer = model.recommend(items, k=3)
+    assert answer.fallback
+    assert ids(answer) == [f"i{item}" for item in np.argsort(-model.bundle.catalogue.popularity, kind="stable")[:3]]
+
+
+def test_a_session_gets_the_same_answer_alone_and_in_a_batch(model):
+    sessions = [["i5"], [], {"items": ["i1", "i2", "i3"], "k": 2}, ["i9"] * 40]
+    for session, together in zip(sessions, model.recommend_batch(sessions), strict=True):
+        alone = model.recommend_batch([session])[0]
+        assert ids(alone) == ids(together)
+        assert [item.score for item in alone.items] == pytest.approx([item.score for item in together.items], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "field"),
+    [
+        ({"items": "i1"}, "items"),
+        ({"items": [1.5]}, "items.0"),
+        ({"items": ["i1"], "k": 0}, "k"),
+        ({"items": ["i1"], "prices": [float("nan")]}, "prices.0"),
+        ({"items": ["i1"], "timestamps": [1, 2]}, "timestamps"),
+        ({"items": ["i1"], "exclud": []}, "exclud"),
+    ],
+)
+def test_a_bad_request_names_its_field(model, arguments, field):
+    with pytest.raises(rayrec.InputError, match=f"^{field}"):
+        model.recommend(**arguments)
+
+
+def test_a_bundle_loads_in_a_new_process_with_no_data_and_no_ray(bundle, model):
+    script = "import sys; sys.modules['ray'] = None; import rayrec; print(rayrec.load(sys.argv[1]).recommend(['i7']))"
+    printed = subprocess.run([sys.executable, "-c", script, bundle], capture_output=True, text=True, check=True).stdout
+    assert printed.strip() == str(model.recommend(["i7"]))
+
+
+@pytest.mark.parametrize("pattern", ["weights-*", "reranker-*", "items-*", "manifest.json"])
+def test_a_damaged_bundle_is_refused(bundle, tmp_path, pattern):
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    file = next(copy.glob(pattern))
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(rayrec.InputError, match=f"{file.name} is .*damaged"):
+        rayrec.load(copy)
+
+
+def test_a_newer_format_is_refused(bundle, tmp_path):
+    manifest = shutil.copytree(bundle, tmp_path / "copy") / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
+    with pytest.raises(rayrec.InputError, match="format 99"):
+        rayrec.load(manifest.parent)

@@ -1,0 +1,71 @@
+"""Small generated logs, in memory."""
+
+import numpy as np
+import pyarrow as pa
+
+from rayrec.data.batch import Batch
+from rayrec.data.catalogue import Vocabulary
+from rayrec.data.queries import Queries
+from rayrec.data.sessions import DAY, Events, Histories, Sessions, offsets_of
+from rayrec.data.shards import Fold, describe
+from rayrec.evaluation.judge import rank_targets
+from rayrec.inference.ranker import Filter, Ranker
+from rayrec.models import MODELS
+from rayrec.training.recipe import CPU, Recipe
+
+
+def sessions_of(clicks, days=None, prices=None, users=None):
+    """By default each session has its own day, a price that follows the item, and one of five users."""
+    lengths, items = np.array([len(one) for one in clicks]), np.concatenate(clicks).astype(np.int32)
+    days = np.arange(len(clicks)) if days is None else np.asarray(days)
+    times = np.repeat(days * DAY, lengths) + np.arange(len(items))
+    prices = (items + 1 if prices is None else np.concatenate(prices)).astype(np.float32)
+    users = np.arange(len(clicks)) % 5 + 1 if users is None else np.asarray(users)
+    return Sessions(Events(items, times, prices), offsets_of(lengths), users.astype(np.int32))
+
+
+def histories_of(clicks, **context):
+    sessions = sessions_of(clicks, **context)
+    starts, stops = sessions.offsets[:-1], sessions.offsets[1:]
+    return Histories(sessions.events, starts, stops, sessions.users, sessions.events.times[stops - 1])
+
+
+def batch_of(clicks, **context):
+    return Batch.of(histories_of(clicks, **context), max(map(len, clicks)), CPU)
+
+
+def fold_of(sessions, items, held_out=0.2):
+    is_late = np.repeat(np.arange(len(sessions)) >= len(sessions) * (1 - held_out), sessions.lengths)
+    train = sessions.select(~is_late)
+    ids, users = pa.array([f"i{item}" for item in range(items)]), pa.array([f"u{user}" for user in range(5)])
+    return Fold(describe(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late))
+
+
+def walks(count=600, items=40, seed=0):
+    """Each item is followed by the next one on a ring."""
+    rng = np.random.default_rng(seed)
+    return [(rng.integers(items) + np.arange(rng.integers(2, 7))) % items for _ in range(count)]
+
+
+def small_recipe(name, **values):
+    """Keywords are `model.` settings, or `train.` ones if they start with `train_`."""
+    small = {"dim": 16, "max_length": 8, "item_dropout": 0, "dropout": 0}
+    fields = {key: value for key, value in small.items() if key in MODELS[name].Config.model_fields} | values
+    flat = {key.replace("train_", "train.") if key.startswith("train_") else f"model.{key}": v for key, v in fields.items()}
+    return Recipe.of(name, {"train.epochs": 3, "train.lr": 0.01, "train.mixed_precision": False} | flat)
+
+
+def fitted(recipe, fold, device=CPU):
+    *_, model = recipe.fit(fold.catalogue.shape, fold.train, device)
+    return model
+
+
+def ranks(model, fold):
+    return rank_targets(Ranker(model, fold.catalogue.popularity), fold.held_out, Filter())
+
+
+def scores_of(ranker, histories):
+    scores = np.empty((len(histories), len(ranker.popularity)), dtype=np.float32)
+    for rows, chunk in ranker.scores(histories, Filter()):
+        scores[rows] = chunk
+    return scores

@@ -1,0 +1,79 @@
+"""Real processes for tests. Each is ended by its own id."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+
+RAY = str(Path(sys.executable).with_name("ray"))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.1)
+    return result
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def environment(**changes):
+    values = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | changes
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def command(name, *words):
+    return [sys.executable, "-m", f"rayrec.{name}", *map(str, words)]
+
+
+def rayrec(name, *words, status=0, cwd=None, **changes):
+    done = subprocess.run(command(name, *words), capture_output=True, text=True, env=environment(**changes), cwd=cwd, timeout=600)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+@contextlib.contextmanager
+def background(arguments, cwd=None, **changes):
+    process = subprocess.Popen(arguments, env=environment(**changes), cwd=cwd, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.send_signal(signal.SIGKILL)
+        process.wait()
+
+
+@contextlib.contextmanager
+def ray_head():
+    port, dashboard = free_port(), free_port()
+    ports = [f"--port={port}", f"--dashboard-port={dashboard}", "--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+    # Stopped replicas drain for half a minute by default, which only makes tests wait.
+    quick_drain = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3"}
+    with background([RAY, "start", "--head", "--block", "--num-cpus=2", *ports], RAY_ADDRESS=None, **quick_drain):
+        wait_for(lambda: listens(dashboard))
+        yield SimpleNamespace(address=f"127.0.0.1:{port}", dashboard=f"http://127.0.0.1:{dashboard}", http_port=free_port())
+
+
+def ray_job(dashboard, *words, **changes):
+    arguments = [RAY, "job", *map(str, words)]
+    done = subprocess.run(arguments, capture_output=True, text=True, env=environment(RAY_ADDRESS=dashboard, **changes), timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
