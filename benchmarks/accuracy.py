@@ -29,9 +29,20 @@ def run(bench, *cases):
     for case in cases or (["gesp"] if bench.quick else CASES):
         log, model, settings = CASES[case]
         values = bench.values(log) | settings | {"name": case}
-        summary = (rayrec.search if "search.trials" in settings else rayrec.fit)(values.pop("data.path"), model, values).summary
-        rows = {"valid": summary["valid"], "test": summary["test"], "network": summary["test_network"], **summary["baselines"]}
+        summary = (rayrec.search if "search.trials" in settings else rayrec.fit)(
+            values.pop("data.path"), model, values
+        ).summary
+        rows = {
+            "valid": summary["valid"],
+            "test": summary["test"],
+            "network": summary["test_network"],
+            **summary["baselines"],
+        }
         for label, row in rows.items():
             figures = {metric: f"{100 * row[metric]:.2f}±{100 * row['margin'][metric]:.2f}" for metric in SHOWN}
-            extras = {part: {m: round(100 * row[part].get(m, 0), 2) for m in SHOWN} for part in ("new_items", "sampled") if part in row}
+            extras = {
+                part: {m: round(100 * row[part].get(m, 0), 2) for m in SHOWN}
+                for part in ("new_items", "sampled")
+                if part in row
+            }
             report(case=case, row=label, queries=row["queries"], **figures, **extras)

@@ -31,7 +31,7 @@ class Bench:
         return Preparation.check(settings_from(self.values(log)).data, Location.of(self.storage)).shards()
 
     def fold(self, log, queries=10**9):
-        """Train and validation. The peers cannot take an unknown target or an empty history, so neither side gets one."""
+        """Train and validation. The peers take no unknown target and no empty history, so neither side does."""
         fold = self.shards(log).fold("valid")
         known = fold.held_out[(fold.held_out.targets >= 0) & (fold.held_out.histories.lengths > 0)]
         return replace(fold, held_out=known.at_most(queries))

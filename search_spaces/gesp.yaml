@@ -2,9 +2,10 @@ defaults: [_network, _self_]
 default:
   model.item_dropout: 0.1
 space:
-  # Few values, since trials share a pre-training only where these agree.
-  model.scale: [10.0, 13.0]
+  # Trials share a pre-training only where its settings agree, so few of them are searched.
+  model.dim: [50, 100, 200]
   model.hops: [1, 2, 3]
+  model.scale: null
   train.table_lr: null
 paper:
   model.pretrain_epochs: 30

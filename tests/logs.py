@@ -38,7 +38,9 @@ def fold_of(sessions, items, held_out=0.2):
     is_late = np.repeat(np.arange(len(sessions)) >= len(sessions) * (1 - held_out), sessions.lengths)
     train = sessions.select(~is_late)
     ids, users = pa.array([f"i{item}" for item in range(items)]), pa.array([f"u{user}" for user in range(5)])
-    return Fold(describe(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late))
+    return Fold(
+        describe(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late)
+    )
 
 
 def walks(count=600, items=40, seed=0):
@@ -51,7 +53,9 @@ def small_recipe(name, **values):
     """Keywords are `model.` settings, or `train.` ones if they start with `train_`."""
     small = {"dim": 16, "max_length": 8, "item_dropout": 0, "dropout": 0}
     fields = {key: value for key, value in small.items() if key in MODELS[name].Config.model_fields} | values
-    flat = {key.replace("train_", "train.") if key.startswith("train_") else f"model.{key}": v for key, v in fields.items()}
+    flat = {
+        key.replace("train_", "train.") if key.startswith("train_") else f"model.{key}": v for key, v in fields.items()
+    }
     return Recipe.of(name, {"train.epochs": 3, "train.lr": 0.01, "train.mixed_precision": False} | flat)
 
 

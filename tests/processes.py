@@ -43,7 +43,9 @@ def command(name, *words):
 
 
 def rayrec(name, *words, status=0, cwd=None, **changes):
-    done = subprocess.run(command(name, *words), capture_output=True, text=True, env=environment(**changes), cwd=cwd, timeout=600)
+    done = subprocess.run(
+        command(name, *words), capture_output=True, text=True, env=environment(**changes), cwd=cwd, timeout=600
+    )
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -62,18 +64,30 @@ def background(arguments, cwd=None, **changes):
 
 
 @contextlib.contextmanager
-def ray_head():
+def ray_head(**changes):
     port, dashboard = free_port(), free_port()
-    ports = [f"--port={port}", f"--dashboard-port={dashboard}", "--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+    ports = [
+        f"--port={port}",
+        f"--dashboard-port={dashboard}",
+        "--dashboard-agent-listen-port=0",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
     # Stopped replicas drain for half a minute by default, which only makes tests wait.
     quick_drain = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3"}
-    with background([RAY, "start", "--head", "--block", "--num-cpus=2", *ports], RAY_ADDRESS=None, **quick_drain):
+    with background(
+        [RAY, "start", "--head", "--block", "--num-cpus=2", *ports], RAY_ADDRESS=None, **quick_drain, **changes
+    ):
         wait_for(lambda: listens(dashboard))
-        yield SimpleNamespace(address=f"127.0.0.1:{port}", dashboard=f"http://127.0.0.1:{dashboard}", http_port=free_port())
+        yield SimpleNamespace(
+            address=f"127.0.0.1:{port}", dashboard=f"http://127.0.0.1:{dashboard}", http_port=free_port()
+        )
 
 
 def ray_job(dashboard, *words, **changes):
     arguments = [RAY, "job", *map(str, words)]
-    done = subprocess.run(arguments, capture_output=True, text=True, env=environment(RAY_ADDRESS=dashboard, **changes), timeout=900)
+    done = subprocess.run(
+        arguments, capture_output=True, text=True, env=environment(RAY_ADDRESS=dashboard, **changes), timeout=900
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

@@ -1,6 +1,7 @@
 """What several commands do with their arguments."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rayrec.config.compose import parse_arguments, settings_from
 from rayrec.config.settings import Settings
@@ -13,7 +14,8 @@ INHERITED = ("data", "eval", "search", "rerank", "seed")
 
 def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
     """A target that is a run lends its way of reading logs, and its storage."""
-    values, base = parse_arguments(words), {}
+    values = parse_arguments(words)
+    base: dict[str, Any] = {}
     if target and (file := Location.of(target) / "config.json").exists():
         stored = file.read_json()["settings"]
         base = {key: stored[key] for key in INHERITED} | {"storage": str(file.parent.parent)}

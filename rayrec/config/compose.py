@@ -31,7 +31,7 @@ def compose_yaml(folder: str, name: str) -> dict[str, Any]:
 
 
 def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
-    """Only lists go through Hydra's grammar, which would expand `${x}` and refuse many paths. Pydantic types the rest."""
+    """Only lists go through Hydra's grammar, which would expand `${x}` and refuse many paths."""
     values: dict[str, Any] = {}
     for argument in arguments:
         key, has_value, text = argument.lstrip("+").partition("=")

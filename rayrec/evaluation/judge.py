@@ -70,7 +70,7 @@ class SampledCandidates(Sequence[Filter]):
     """For each query, its target and `count` items that are not in its history, drawn evenly with a fixed seed."""
 
     def __init__(self, queries: Queries, catalogue_size: int, count: int) -> None:
-        self.queries, self.catalogue_size, self.count = queries, catalogue_size, count
+        self.queries, self.catalogue_size, self.negatives = queries, catalogue_size, count
 
     def __len__(self) -> int:
         return len(self.queries)
@@ -78,9 +78,9 @@ class SampledCandidates(Sequence[Filter]):
     def __getitem__(self, row: Any) -> Any:
         histories, target = self.queries.histories, self.queries.targets[row]
         touched = np.append(histories.events.items[histories.starts[row] : histories.stops[row]], target)
-        size = min(self.count + len(touched), self.catalogue_size)
+        size = min(self.negatives + len(touched), self.catalogue_size)
         drawn = np.random.default_rng(row).choice(self.catalogue_size, size, replace=False)
-        return Filter(candidates=np.append(drawn[~np.isin(drawn, touched)][: self.count], max(target, 0)))
+        return Filter(candidates=np.append(drawn[~np.isin(drawn, touched)][: self.negatives], max(target, 0)))
 
 
 @kernel

@@ -66,8 +66,8 @@ def lessons(ranker: Ranker, reranker: Reranker, queries: Queries, rule: Filter) 
     chunks = []
     for rows, scores in ranker.scores(queries.histories, rule):
         shortlists, table = reranker.describe(ranker.model, queries.histories[rows], scores)
-        found, answers = np.nonzero(shortlists == queries.targets[rows, None])
-        chunks.append((table[found].half(), torch.from_numpy(shortlists[found] >= 0), torch.from_numpy(answers)))
+        found, slots = np.nonzero(shortlists == queries.targets[rows, None])
+        chunks.append((table[found].half(), torch.from_numpy(shortlists[found] >= 0), torch.from_numpy(slots)))
     if not chunks:
         return torch.zeros(0), torch.zeros(0), torch.zeros(0)
     table, listed, answers = (torch.cat(parts) for parts in zip(*chunks, strict=True))

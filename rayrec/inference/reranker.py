@@ -12,7 +12,7 @@ from rayrec.models.base import Model
 from rayrec.models.counts import Neighbours, Occurrences, Stored
 
 NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
-QUERIES_PER_STEP, EPOCHS = 128, 6
+QUERIES_PER_STEP, EPOCHS = 128, 4
 
 
 class Reranker(nn.Module):

@@ -19,8 +19,8 @@ def top_k(scores: np.ndarray, k: int) -> np.ndarray:
         row, peaks = scores[index], np.full(width, -np.inf, np.float32)
         for start in range(0, size, width):
             part = row[start : start + width]
-            for lane in range(len(part)):
-                peaks[lane] = part[lane] if part[lane] > peaks[lane] else peaks[lane]
+            for at in range(len(part)):
+                peaks[at] = part[at] if part[at] > peaks[at] else peaks[at]
         floor = np.partition(peaks, max(width - k, 0))[max(width - k, 0)]
         lanes, count, at_floor = np.flatnonzero((peaks >= floor) & (peaks > -np.inf)), 0, 0
         for start in range(0, size, width):

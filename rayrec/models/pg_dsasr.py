@@ -1,6 +1,6 @@
 """PG-DSASR: price-guided dual attention inside a GRU."""
 
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from pydantic import PositiveInt
@@ -104,7 +104,7 @@ class PGDSASR(Network):
         if self.prices is not None and self.price_levels is not None:
             sources.append(self.prices(self.price_levels(batch.items, batch.prices)))
         events = torch.stack(sources).sum(0).unbind(1)
-        first, *upper = self.layers
+        first, *upper = cast(list[DualAttention], self.layers)
         keys, values = first.remember(sources if self.config.dual else [torch.cat(sources, dim=-1)])
         memories: list[list[tuple[Tensor, Tensor]]] = [[] for _ in upper]
 

@@ -1,6 +1,7 @@
 """Building the Serve application, and rolling it out."""
 
 import logging
+import socket
 import sys
 import time
 import urllib.request
@@ -11,7 +12,7 @@ from ray import serve
 from ray.serve.config import AutoscalingConfig
 from ray.serve.context import _get_global_client
 
-from rayrec.cluster import require_shared
+from rayrec.cluster import is_private, require_shared
 from rayrec.config.compose import settings_from
 from rayrec.errors import Failure, InputError
 from rayrec.serve.access import is_loopback, key_digest
@@ -41,13 +42,13 @@ def roll_out(shelf: Shelf, release: Release) -> str:
     require_shared(shelf.folder)
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     if _get_global_client(raise_if_no_controller_running=False) is None:
-        controller = {"runtime_env": {"env_vars": FAST_INGRESS}} if sys.platform == "linux" else None
+        # HAProxy's metrics have a fixed port, which two private servers on one machine would both want.
+        variables = FAST_INGRESS | ({"RAY_SERVE_HAPROXY_METRICS_PORT": str(_free_port())} if is_private() else {})
+        controller = {"runtime_env": {"env_vars": variables}} if sys.platform == "linux" else None
         serve.start(http_options={"host": config.host, "port": config.port}, controller_options=controller)
     host, port = _listening_on()
-    if any(
-        asked not in (usual, actual)
-        for asked, usual, actual in ((config.host, "127.0.0.1", host), (config.port, 8000, port))
-    ):
+    asked = config.model_dump(include={"host", "port"}, exclude_defaults=True)
+    if not asked.items() <= {"host": host, "port": port}.items():
         raise InputError(f"Serve already listens on {host}:{port} in this cluster, and its first address holds.")
     try:
         serve.run(_application(shelf, release), name=config.app, route_prefix=config.route)
@@ -55,7 +56,8 @@ def roll_out(shelf: Shelf, release: Release) -> str:
         raise InputError(f"{str(error).splitlines()[-1]} See serve.app and serve.route.") from None
     except RuntimeError as error:
         raise Failure(f"The new replicas did not start, and any old ones keep serving. {error}") from None
-    address = f"http://{'127.0.0.1' if host == '0.0.0.0' else f'[{host}]' if ':' in host else host}:{port}{config.route.rstrip('/')}"
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    address = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}{config.route.rstrip('/')}"
     _wait_until_ready(address)
     return address
 
@@ -85,6 +87,11 @@ def _application(shelf: Shelf, release: Release) -> serve.Application:
         ),
     )
     return deployment.bind(shelf, release, key_digest(host, config.public))
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def _listening_on() -> tuple[str, int]:

@@ -37,9 +37,7 @@ def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
         model, version = next(iter(release.versions.items()))
         output.print(f"Serving {model} {version} at {address}/recommend")
         if is_private():
-            output.print(
-                f"Ctrl-C stops it. To deploy onto it or roll back, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}"
-            )
+            output.print(f"Ctrl-C stops it. To deploy onto it, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
             try:
                 threading.Event().wait()
             except KeyboardInterrupt:

@@ -80,8 +80,8 @@ def parameters(model: str, space: Space, records: Sequence[Record], metric: str)
     first_epochs = [record.model_copy(update={"state": "completed", "curve": record.curve[:1]}) for record in own]
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
     importance = optuna.importance.get_param_importances(study_of(model, space, first_epochs), evaluator=evaluator)
-    bars = {"type": "bar", "orientation": "h", "y": list(importance)[::-1], "x": list(importance.values())[::-1]}
-    bars |= {"marker": {"color": colour}, "showlegend": False}
+    style = {"type": "bar", "orientation": "h", "marker": {"color": colour}, "showlegend": False}
+    bars = {**style, "y": list(importance)[::-1], "x": list(importance.values())[::-1]}
     return [_figure("Importance after the first epoch", [bars], {"tickformat": ".0%"}, None), *figures]
 
 

@@ -45,6 +45,7 @@ def run_trials(
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would make `fit` return as if the search had ended
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
+        "RAY_AIR_NEW_OUTPUT": "0",  # the newer reporter prints a banner even when told to be silent
     }
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with environment(tune_settings), Live(console=console, transient=True) as live:

@@ -24,7 +24,7 @@ from rayrec.tune.resources import claim_device
 class Trial(tune.Trainable):
     """Its fold is all the data that a trial can reach, and holds no test event."""
 
-    def setup(self, config: dict[str, Any], fold: Fold, settings: Settings, cache: Location, cpus: float) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], fold: Fold, settings: Settings, cache: Location, cpus: float) -> None:
         self.fold, self.settings, self.cache, self.device = fold, settings, cache, claim_device(cpus)
         self.reset_config(config)
 

@@ -34,13 +34,22 @@ def random_rows(seed):
     """Interleaved sessions in shuffled rows, with tied times and many rare items."""
     rng = random.Random(seed)
     starts = [1_700_000_000 + rng.randrange(40) * DAY // 4 for _ in range(120)]
-    rows = [(f"s{s}", f"i{int(rng.paretovariate(0.4))}", at + rng.randrange(4)) for s, at in enumerate(starts) for _ in range(rng.randint(1, 7))]
+    rows = [
+        (f"s{s}", f"i{int(rng.paretovariate(0.4))}", at + rng.randrange(4))
+        for s, at in enumerate(starts)
+        for _ in range(rng.randint(1, 7))
+    ]
     return rng.sample(rows, len(rows))
 
 
 def contents(shards):
-    rows = {part: [row for name in shards.summary.files[part] for row in shards.read_file(name).to_pylist()] for part in PARTS}
-    return {part: {row["session"]: [event["item"] for event in row["events"]] for row in own} for part, own in rows.items()}
+    rows = {
+        part: [row for name in shards.summary.files[part] for row in shards.read_file(name).to_pylist()]
+        for part in PARTS
+    }
+    return {
+        part: {row["session"]: [event["item"] for event in row["events"]] for row in own} for part, own in rows.items()
+    }
 
 
 def reference(rows, split="temporal", min_item_count=1, filter_on="train", known_items_only=False):
@@ -64,7 +73,9 @@ def reference(rows, split="temporal", min_item_count=1, filter_on="train", known
     order = sorted(clicks, key=lambda session: (end[session], last_row[session]))
     if split == "leave_one_out":
         long = {session: items for session, items in clicks.items() if len(items) >= 3}
-        train, valid, test = ({s: items[cut] for s, items in long.items()} for cut in (slice(-2), slice(-2, -1), slice(-1, None)))
+        train, valid, test = (
+            {s: items[cut] for s, items in long.items()} for cut in (slice(-2), slice(-2, -1), slice(-1, None))
+        )
         train = clicks | train
     else:
         tested = round(len(order) / 10) if split == "temporal" else sum(end[s] > end[order[-1]] - DAY for s in order)
@@ -101,11 +112,15 @@ def test_shards_equal_a_plain_reference(tmp_path, seed, settings):
     assert dict(zip(fold.catalogue.items.ids.to_pylist(), fold.catalogue.popularity, strict=True)) == counts
     assert len(fold.train.events.items) == counts.total()
     if settings["split"] != "leave_one_out" or not settings.get("min_item_count"):
-        assert [len(shards.fold(part).held_out) for part in PARTS[1:]] == [shards.summary.queries[part] for part in PARTS[1:]]
+        assert [len(shards.fold(part).held_out) for part in PARTS[1:]] == [
+            shards.summary.queries[part] for part in PARTS[1:]
+        ]
 
 
 def test_leave_one_out_queries_continue_their_sequences(tmp_path):
-    fold = prepare(write(tmp_path / "log.csv", [("u", item, n) for n, item in enumerate("abcab")]), split="leave_one_out").fold("test")
+    fold = prepare(
+        write(tmp_path / "log.csv", [("u", item, n) for n, item in enumerate("abcab")]), split="leave_one_out"
+    ).fold("test")
     histories = fold.held_out.histories
     assert fold.catalogue.items.decode(histories.events.items[histories.starts[0] : histories.stops[0]]) == list("abca")
     assert fold.catalogue.items.decode(fold.held_out.targets) == ["b"]

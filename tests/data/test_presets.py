@@ -31,7 +31,11 @@ def diginetica(path):
 
 
 def online_retail(path):
-    sales = [row for row in rows(path) if row["CustomerID"] and row["InvoiceNo"][0] != "C" and re.match(r"\d", row["StockCode"])]
+    sales = [
+        row
+        for row in rows(path)
+        if row["CustomerID"] and row["InvoiceNo"][0] != "C" and re.match(r"\d", row["StockCode"])
+    ]
     return [(row["InvoiceNo"], row["StockCode"], ms(row["InvoiceDate"])) for row in sales]
 
 
@@ -44,11 +48,19 @@ SAMPLES = {
     "diginetica/train-item-views.csv": diginetica,
     "diginetica/sample_train-item-views.csv": diginetica,
     "yoochoose/yoochoose-clicks.dat": lambda p: [(r["s"], r["i"], ms(r["t"])) for r in rows(p, fieldnames="stic")],
-    "retailrocket/events.csv": lambda p: [(r["visitorid"], r["itemid"], int(r["timestamp"])) for r in rows(p) if r["event"] == "view"],
-    "rees46": lambda p: [(r["user_session"], r["product_id"], ms(r["event_time"])) for r in rows(p) if r["event_type"] == "view"],
-    "otto/train.jsonl": lambda p: [(str(r["session"]), str(e["aid"]), e["ts"]) for r in lines(p) for e in r["events"] if e["type"] == "clicks"],
+    "retailrocket/events.csv": lambda p: [
+        (r["visitorid"], r["itemid"], int(r["timestamp"])) for r in rows(p) if r["event"] == "view"
+    ],
+    "rees46": lambda p: [
+        (r["user_session"], r["product_id"], ms(r["event_time"])) for r in rows(p) if r["event_type"] == "view"
+    ],
+    "otto/train.jsonl": lambda p: [
+        (str(r["session"]), str(e["aid"]), e["ts"]) for r in lines(p) for e in r["events"] if e["type"] == "clicks"
+    ],
     "amazon/reviews_5.json": lambda p: [(r["reviewerID"], r["asin"], r["unixReviewTime"] * 1000) for r in lines(p)],
-    "yelp/review.json": lambda p: [(r["user_id"], r["business_id"], ms(r["date"])) for r in lines(p) if r["date"] >= "2015"],
+    "yelp/review.json": lambda p: [
+        (r["user_id"], r["business_id"], ms(r["date"])) for r in lines(p) if r["date"] >= "2015"
+    ],
     "online_retail": online_retail,
     "eshop": eshop,
 }
@@ -74,7 +86,11 @@ def test_a_public_sample_reads_correctly(public_data, sample):
     ("preset", "content", "expected"),
     [
         ("movielens", "1::20::5::978300760\n", ("1", "20", 978300760_000)),
-        ("tmall", "user_id,item_id,cat_id,seller_id,brand_id,time_stamp,action_type\n7,8,1,1,1,0829,0\n", ("7-0829", "8", ms("2014-08-29"))),
+        (
+            "tmall",
+            "user_id,item_id,cat_id,seller_id,brand_id,time_stamp,action_type\n7,8,1,1,1,0829,0\n",
+            ("7-0829", "8", ms("2014-08-29")),
+        ),
     ],
 )
 def test_a_documented_layout_reads_correctly(tmp_path, preset, content, expected):

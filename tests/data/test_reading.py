@@ -66,7 +66,9 @@ SAME = {
     "quotes after spaces": text([[f'"{cell}"' for cell in row] for row in ROWS], separator=", "),
     "empty rows": "\n" + text([*ROWS[:4], (), ("", "", "", ""), ("  ",), *ROWS[4:], ()]),
     "spelled-out header": text(header=("Session ID", "ITEM-ID", " TimeStamp", "Unit Price")),
-    "RecBole header": text(header=("session_id:token", "item_id:token", "timestamp:float", "price:float"), separator="\t"),
+    "RecBole header": text(
+        header=("session_id:token", "item_id:token", "timestamp:float", "price:float"), separator="\t"
+    ),
     "title above the header": "Clicks by item, January\nExported today\n\n" + text(),
     "header repeated": text(ROWS[:5]) + text(ROWS[5:]),
     "other columns": text([(*row, '"a, ""b""\nc"') for row in ROWS], (*HEADER, "note")),
@@ -105,7 +107,12 @@ def test_other_containers_give_the_same_events(read, is_clean, tmp_path):
     local = pd.to_datetime(frame["timestamp"], unit="s", utc=True).dt.tz_convert("Asia/Tokyo")
     assert is_clean(read(frame.assign(timestamp=local).to_parquet(), "log.parquet"))
     (tmp_path / "parts").mkdir()
-    for name, content in {"a.csv": text(ROWS[:4]), "b.tsv": text(ROWS[4:], separator="\t"), "README.md": "#", "_SUCCESS": ""}.items():
+    for name, content in {
+        "a.csv": text(ROWS[:4]),
+        "b.tsv": text(ROWS[4:], separator="\t"),
+        "README.md": "#",
+        "_SUCCESS": "",
+    }.items():
         (tmp_path / "parts" / name).write_text(content)
     assert is_clean(sessions(tmp_path / "parts"))
     assert is_clean(sessions(tmp_path / "par*" / "*.?sv"))
@@ -119,7 +126,9 @@ def test_the_machines_time_zone_changes_nothing(read):
     assert clicks(table, "time")["s0"][0] == START * 10**6
 
 
-@pytest.mark.parametrize("name", ["my log, v=2.csv", "log[1].csv", "${oc.env:HOME}.csv", "点击 журнал.csv", "it's*.csv"])
+@pytest.mark.parametrize(
+    "name", ["my log, v=2.csv", "log[1].csv", "${oc.env:HOME}.csv", "点击 журнал.csv", "it's*.csv"]
+)
 def test_a_path_is_read_as_typed(read, is_clean, name):
     assert is_clean(read(text(), name))
 
@@ -139,17 +148,28 @@ def test_ids_may_turn_from_digits_to_letters_after_a_million_rows(read):
 def test_order_is_time_then_the_order_column_then_the_file(read, tmp_path):
     by_time = [("s", "c", 1700000003), ("s", "a", 1700000001), ("s", "b", 1700000002)]
     assert clicks(read(text(by_time, HEADER[:3]))) == {"s": ["a", "b", "c"]}
-    assert clicks(read(text([("s", 50 - n, START) for n in range(50)], HEADER[:3])))["s"] == [str(50 - n) for n in range(50)]
-    assert clicks(read(text([("s", "b", START, 10), ("s", "a", START, 9)], (*HEADER[:3], "order")))) == {"s": ["a", "b"]}
+    assert clicks(read(text([("s", 50 - n, START) for n in range(50)], HEADER[:3])))["s"] == [
+        str(50 - n) for n in range(50)
+    ]
+    assert clicks(read(text([("s", "b", START, 10), ("s", "a", START, 9)], (*HEADER[:3], "order")))) == {
+        "s": ["a", "b"]
+    }
     for day in (10, 2, 1):
         (tmp_path / f"day{day}.txt").write_text(f"session,item\ns,{day}\n")
     assert clicks(sessions(tmp_path / "day*.txt")) == {"s": ["1", "2", "10"]}
 
 
 def test_users_are_cut_at_idle_time_or_kept_whole(read):
-    log = text([("u", "a", START), ("u", "b", START + 1800), ("u", "c", START + 3601), ("v", "d", START)], ("user", "item", "time"))
+    log = text(
+        [("u", "a", START), ("u", "b", START + 1800), ("u", "c", START + 3601), ("v", "d", START)],
+        ("user", "item", "time"),
+    )
     assert clicks(read(log)) == {"u#1": ["a", "b"], "u#2": ["c"], "v#1": ["d"]}
-    assert clicks(read(log, sessions="user")) == clicks(read(log, split="leave_one_out")) == {"u": ["a", "b", "c"], "v": ["d"]}
+    assert (
+        clicks(read(log, sessions="user"))
+        == clicks(read(log, split="leave_one_out"))
+        == {"u": ["a", "b", "c"], "v": ["d"]}
+    )
 
 
 def test_a_login_keeps_a_session_whole_and_a_shared_session_id_does_not_mix_users(read):
@@ -184,7 +204,9 @@ REFUSED = {
     text([*ROWS[:2], ("s", "a", START, 1, "extra"), *ROWS]): "line 4: 5 columns, where the header has 4",
     text([*ROWS, ("s", "a", START, '"1,234"')]): "line 14: column 'price': '1,234' is not a plain number",
     text([*ROWS, ("s", "2.14537E+08", START, 1)]): "line 14: column 'item_id'.*spreadsheet",
-    text([("s", "a", "01/02/2024", 1), ("s", "b", "03/04/2024", 1)]): "day-first and month-first.*data.time_format=%d/%m/%Y",
+    text(
+        [("s", "a", "01/02/2024", 1), ("s", "b", "03/04/2024", 1)]
+    ): "day-first and month-first.*data.time_format=%d/%m/%Y",
     text([("s", "a", 45321.5, 1)]): "data.time_format=excel",
     '{"session": 1, "item": 2}\n{"session": 1, "ite\n': "line 2: not valid JSON",
     "session,item\n1,café\n".encode("cp1252"): "data.encoding",

@@ -51,7 +51,7 @@ def test_the_report_of_a_hand_worked_log():
     catalogue = fold_of(sessions_of([[item] * (50 - item) for item in range(40)]), items=40, held_out=0).catalogue
     queries = all_queries([[30, 31, 30], [UNKNOWN, 2], [5, UNKNOWN]])
     recent = Ranker(Recent(Config(), catalogue.shape), catalogue.popularity)
-    # A new item ties with 38 others; a repeat is second; no known history gives the popular items; an unknown target misses.
+    # A new item ties with 38 others, a repeat is second, the popular items answer, and an unknown target misses.
     assert rank_targets(recent, queries, Filter()).tolist() == [40, 2, 3, np.inf]
     assert rank_targets(recent, queries, Filter(exclude_seen=True)).tolist() == [39, np.inf, 3, np.inf]
     popular = judge_baselines(catalogue, queries, EvalConfig())["popular"]

@@ -19,7 +19,10 @@ ITEMS = 300
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     """A weak two-stage model behind the reranker, so that every part of the ranking path has work."""
-    fold, recipe = fold_of(sessions_of(walks(1500, ITEMS)), ITEMS), small_recipe("tagnn", shortlist=50, train_epochs=1)
+    fold, recipe = (
+        fold_of(sessions_of(walks(1500, ITEMS)), ITEMS),
+        small_recipe("tagnn", shortlist=50, train_table_lr=1e-6),
+    )
     model = fitted(recipe, fold)
     reranker = try_reranker(Ranker(model, fold.catalogue.popularity), fold, Filter(), "mrr@20", seed=0).reranker
     assert reranker is not None
@@ -46,7 +49,9 @@ def test_a_large_k_returns_every_item_once_in_score_order(model):
 
 
 def test_filters_hold_through_both_stages(model):
-    assert set(ids(model.recommend(["i1", "i2"], k=ITEMS, exclude=["i3", "?"], exclude_seen=True))).isdisjoint({"i1", "i2", "i3"})
+    assert set(ids(model.recommend(["i1", "i2"], k=ITEMS, exclude=["i3", "?"], exclude_seen=True))).isdisjoint(
+        {"i1", "i2", "i3"}
+    )
     assert len(model.recommend(["i1", "i2"], k=ITEMS, exclude=["i3"], exclude_seen=True).items) == ITEMS - 3
     assert ids(model.recommend(["i2"], candidates=["i200", "i3", "i3", "?"])) == ["i3", "i200"]
     assert model.recommend(["i2"], candidates=[]).items == []

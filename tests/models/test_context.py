@@ -28,7 +28,9 @@ def recommender(name, fold, folder, **settings):
 
 @pytest.mark.parametrize(("name", "fold", "ablation"), [("pg_dsasr", BY_PRICE, "price"), ("flida", BY_DATE, "dates")])
 def test_the_model_beats_its_ablation_where_only_its_input_predicts(name, fold, ablation):
-    whole, ablated = (np.mean(ranks(fitted(small_recipe(name, **{ablation: on}), fold), fold) == 1) for on in (True, False))
+    whole, ablated = (
+        np.mean(ranks(fitted(small_recipe(name, **{ablation: on}), fold), fold) == 1) for on in (True, False)
+    )
     assert whole > 0.9
     assert ablated < 0.4
 
@@ -48,7 +50,12 @@ def test_users_reach_pg_dsasr(tmp_path):
 
 def test_dates_reach_flida_and_a_year_later_is_the_last_trained_date(tmp_path):
     model = recommender("flida", BY_DATE, tmp_path)
-    assert [model.recommend(["i9"], timestamps=[kind * 86_400 + 60]).items[0].id for kind in range(4)] == ["i0", "i1", "i2", "i3"]
+    assert [model.recommend(["i9"], timestamps=[kind * 86_400 + 60]).items[0].id for kind in range(4)] == [
+        "i0",
+        "i1",
+        "i2",
+        "i3",
+    ]
     late = model.recommend(["i9"], k=20, now=(BY_DATE.catalogue.last_time + 365 * DAY) // 10**6)
     assert late.items[0].id == "i3"
     assert len({item.score for item in late.items}) == 20
@@ -64,7 +71,9 @@ def test_a_model_says_when_the_log_lacks_its_input(name, note):
 @pytest.mark.parametrize("embedding", ["gela", "transe", "distmult", "complex"])
 def test_trials_share_a_pretraining_and_keep_it_frozen(embedding, tmp_path):
     fold, cache = fold_of(sessions_of(walks(100)), items=40), Location.of(tmp_path)
-    recipes = [small_recipe("gesp", embedding=embedding, train_lr=lr, item_dropout=lr, train_epochs=1) for lr in (0.01, 0.1)]
+    recipes = [
+        small_recipe("gesp", embedding=embedding, train_lr=lr, item_dropout=lr, train_epochs=1) for lr in (0.01, 0.1)
+    ]
     first, second = (next(recipe.fit(fold.catalogue.shape, fold.train, CPU, cache)) for recipe in recipes)
     assert first.items.weight.equal(second.items.weight)
     assert len(cache.children()) == 1

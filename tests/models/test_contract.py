@@ -22,7 +22,12 @@ FOLD = fold_of(sessions_of(walks()), items=40)
 NETWORKS = [name for name, model in MODELS.items() if issubclass(model, Network)]
 CLICKS = [[3], [5, 6, 5, 7], [1, 2], [*range(30)], [9, 9, 9]]
 ABLATIONS = [
-    *((name, {key: not field.default}) for name in NETWORKS for key, field in MODELS[name].Config.model_fields.items() if field.annotation is bool),
+    *(
+        (name, {key: not field.default})
+        for name in NETWORKS
+        for key, field in MODELS[name].Config.model_fields.items()
+        if field.annotation is bool
+    ),
     *((name, {"layers": 2}) for name in NETWORKS if "layers" in MODELS[name].Config.model_fields),
     *(("gesp", {"embedding": kind}) for kind in ("random", "transe", "distmult", "complex")),
     *(("clgnn", {"contrastive": kind}) for kind in ("learned", "none")),
@@ -59,7 +64,9 @@ def test_batch_and_padding_change_nothing(name):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_long_history_is_cut_to_the_window(name):
-    whole, window = (scores(trained(name), histories_of([clicks], users=[0])) for clicks in ([*range(30)], [*range(22, 30)]))
+    whole, window = (
+        scores(trained(name), histories_of([clicks], users=[0])) for clicks in ([*range(30)], [*range(22, 30)])
+    )
     np.testing.assert_allclose(whole, window, atol=1e-5)
 
 
@@ -91,11 +98,16 @@ def test_saving_and_loading_keep_the_scores(name, tmp_path):
 @pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in NETWORKS] + ABLATIONS, ids=str)
 def test_every_parameter_meant_to_learn_gets_a_gradient(name, settings):
     recipe = small_recipe(name, **settings)
-    model = recipe.build(FOLD.catalogue.shape)
-    model.observe(FOLD.train)
-    trainer = Trainer(model, FOLD.train, recipe.train, seed=0)
+    fold = fold_of(sessions_of(np.random.default_rng(0).integers(6, size=(400, 6))), items=40)  # graphs that branch
+    model = recipe.build(fold.catalogue.shape)
+    model.observe(fold.train)
+    trainer = Trainer(model, fold.train, recipe.train, seed=0)
     trainer.loss(next(trainer.examples.epoch(trainer.rng))).backward()
-    idle = [key for key, w in model.named_parameters() if w.requires_grad and (w.grad is None or not w.grad.to_dense().any())]
+    idle = [
+        key
+        for key, w in model.named_parameters()
+        if w.requires_grad and (w.grad is None or not w.grad.to_dense().any())
+    ]
     assert not idle
 
 

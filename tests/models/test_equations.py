@@ -41,7 +41,9 @@ def weighted(logits, values):
 def attention(query, keys, values, heads):
     width = len(query) // heads
     parts = [slice(head * width, (head + 1) * width) for head in range(heads)]
-    return torch.cat([weighted([query[p] @ key[p] / math.sqrt(width) for key in keys], [v[p] for v in values]) for p in parts])
+    return torch.cat(
+        [weighted([query[p] @ key[p] / math.sqrt(width) for key in keys], [v[p] for v in values]) for p in parts]
+    )
 
 
 def neighbours(clicks, item):
@@ -92,7 +94,11 @@ def test_gesp():
 
     def plain(_, clicks):
         vectors = [model.items.weight[item] for item in clicks]
-        memories = [final_state(model.lstms[0], vectors), final_state(model.lstms[1], vectors[::-1]), sum(vectors) / len(vectors)]
+        memories = [
+            final_state(model.lstms[0], vectors),
+            final_state(model.lstms[1], vectors[::-1]),
+            sum(vectors) / len(vectors),
+        ]
         return model.items.weight @ model.output(torch.cat(memories))
 
     check(model, plain)
@@ -124,7 +130,10 @@ def test_clgnn():
 
 
 def test_clgnn_contrastive_loss():
-    fixed, learned = model_of("clgnn", temperature=0.5, delta=2), model_of("clgnn", temperature=0.5, contrastive="learned")
+    fixed, learned = (
+        model_of("clgnn", temperature=0.5, delta=2),
+        model_of("clgnn", temperature=0.5, contrastive="learned"),
+    )
 
     def plain(model):
         vectors = [model.items.weight[item] for item in (1, 2, 5)]
@@ -148,7 +157,9 @@ def test_pg_dsasr():
 
     def plain(row, clicks):
         earlier = [s for s in range(len(train)) if train.users[s] == row + 1 and s < DAYS[row]]  # session s is on day s
-        past = [item for s in earlier for item in train.events.items[train.offsets[s] : train.offsets[s + 1]]][::-1][:20]
+        past = [item for s in earlier for item in train.events.items[train.offsets[s] : train.offsets[s + 1]]][::-1][
+            :20
+        ]
         state = sum(0.9**age * table[item] for age, item in enumerate(past)) / sum(0.9**age for age in range(len(past)))
         prices = [model.prices.weight[1 + sum(edge < item + 1 for edge in model.price_levels.edges)] for item in clicks]
         below = []
@@ -167,7 +178,10 @@ def test_flida():
 
     def convolve(vectors, t):
         window = [vectors[at] if at >= 0 else torch.zeros(16) for at in range(t - 2, t + 1)]
-        sums = [sum(weight * vector for weight, vector in zip(one, window, strict=True)) for one in model.convolution.filters]
+        sums = [
+            sum(weight * vector for weight, vector in zip(one, window, strict=True))
+            for one in model.convolution.filters
+        ]
         return model.convolution.fuse(torch.cat(sums))
 
     def plain(row, clicks):
@@ -177,8 +191,13 @@ def test_flida():
         for block in model.blocks:
             queries, keys = zip(*(block.attention.match(torch.cat([one, date])).chunk(2) for one in local), strict=True)
             values = [block.attention.value(state) for state in states]
-            mixed = [block.attention_norm(x + attention(queries[t], keys[: t + 1], values[: t + 1], 2)) for t, x in enumerate(states)]
-            states = local = [block.output_norm(x + block.feed_forward.outer(block.feed_forward.inner(x).relu())) for x in mixed]
+            mixed = [
+                block.attention_norm(x + attention(queries[t], keys[: t + 1], values[: t + 1], 2))
+                for t, x in enumerate(states)
+            ]
+            states = local = [
+                block.output_norm(x + block.feed_forward.outer(block.feed_forward.inner(x).relu())) for x in mixed
+            ]
         keys, values = [scorer.key(x) for x in states], [scorer.value(x).repeat_interleave(8) / 8 for x in states]
         crossed = [attention(scorer.candidate(item) + scorer.date(date), keys, values, 2).sum() for item in table]
         return torch.stack(crossed) + table @ states[-1]

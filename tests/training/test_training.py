@@ -35,7 +35,9 @@ def test_the_chunked_softmax_has_the_loss_and_gradients_of_cross_entropy(monkeyp
     torch.manual_seed(0)
     queries, vectors = torch.randn(150, 8, requires_grad=True), torch.randn(30, 8, requires_grad=True)
     targets = torch.randint(30, (150,))
-    chunked = losses.ChunkedSoftmax.apply(queries, (queries * vectors[targets]).sum(1), vectors, torch.zeros(30), targets)
+    chunked = losses.ChunkedSoftmax.apply(
+        queries, (queries * vectors[targets]).sum(1), vectors, torch.zeros(30), targets
+    )
     plain = F.cross_entropy(queries @ vectors.T, targets, reduction="sum")
     torch.testing.assert_close(chunked, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss / 3, [queries, vectors]) for loss in (chunked, plain)))
@@ -77,4 +79,6 @@ def test_every_loss_and_optimiser_learns(settings):
 
 def test_divergence_is_an_error():
     with pytest.raises(Diverged):
-        fitted(small_recipe("fpmc", cosine=False, train_lr=1e30, train_table_lr=1e30), fold_of(sessions_of(walks()), 40))
+        fitted(
+            small_recipe("fpmc", cosine=False, train_lr=1e30, train_table_lr=1e30), fold_of(sessions_of(walks()), 40)
+        )

@@ -126,7 +126,7 @@ class Pipeline:
             reasons = ", ".join(f"{count:,} for {reason}" for reason, count in self.dropped.items())
             raise InputError(
                 f"No event is left after filtering: dropped {reasons}. "
-                "Check the columns, data.events, data.where, data.sessions, data.min_item_count and data.min_session_length."
+                "Check data.events, data.where, data.sessions, data.min_item_count and data.min_session_length."
             )
 
 

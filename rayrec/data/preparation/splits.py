@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rayrec.config.data import DataConfig
 from rayrec.data.preparation.blocks import keep_events, places_from_end, with_part
-from rayrec.data.sessions import DAY
+from rayrec.data.sessions import DAY, offsets_of
 from rayrec.data.shards import lengths_of
 
 DISCARDED, TRAIN, VALID, TEST = -1, 0, 1, 2
@@ -32,8 +32,8 @@ def split_by_time(timelines: list[np.ndarray], config: DataConfig) -> Callable[[
     else:
         test = len(line) - max(round(len(line) * config.test_share), 1)
         valid_share /= 1 - config.test_share
-    targets = line[:test, 2].cumsum()
-    train = int(np.searchsorted(targets, targets[-1] * (1 - config.train_share), side="left")) if test else 0
+    targets_before = offsets_of(line[:test, 2])
+    train = int(np.searchsorted(targets_before, targets_before[-1] * (1 - config.train_share)))
     valid = max(test - max(round((test - train) * valid_share), 1), train)
     return partial(
         _label, starts=[(int(ends[first]), int(line[first, 1])) for first in (train, valid, test) if first < len(line)]

@@ -24,6 +24,7 @@ from rayrec.storage import Location
 
 BLOCK_BYTES = 16 << 20
 SEPARATORS = ",;\t|"
+WHOLE_LINES: dict[str, object] = {"delimiter": "\x1f", "quote_char": False}  # JSON never holds a raw control character
 
 
 class Table(Protocol):
@@ -45,10 +46,10 @@ def open_table(file: Location, config: DataConfig) -> Table:
         raise InputError(f"{file} is empty.")
     if "\0" in first:
         raise InputError(f"{file} is not {config.encoding} text. Set data.encoding, for example to utf-16.")
-    if first.startswith("{"):
+    if first.startswith("{") and first.endswith("}"):
         return JsonLines(file, head, config)
-    if suffix(file) == ".json":
-        raise InputError(f"{file} is not JSON Lines. Save it with one object on each line.")
+    if suffix(file) in (".json", ".jsonl", ".ndjson"):
+        raise InputError(f"{file} is not JSON Lines: it must have one object on each line, and starts {first!r:.40}.")
     return Delimited(file, head, config)
 
 
@@ -121,15 +122,13 @@ class JsonLines:
         if self.holder:
             structure[self.holder] = [dict.fromkeys(self.inner, "VARCHAR")]
             event = f"unnest(coalesce(record.{quoted(self.holder)}, [NULL]))"
+        record = f"json_transform(if(valid, line, '{{}}'), {literal(json.dumps(structure))})"
+        fields = ", ".join(f"{'event' if name in self.inner else 'record'}.{quoted(name)}" for name in names)
         query = f"""
-            WITH checked AS (SELECT *, json_valid(line) AS valid FROM rows),
-            parsed AS (SELECT *, json_transform(if(valid, line, '{{}}'), {literal(json.dumps(structure))}) AS record FROM checked)
-            SELECT {", ".join(f"{'event' if name in self.inner else 'record'}.{quoted(name)}" for name in names)}, _line,
-                if(valid OR trim(line) = '', _fault, 'not valid JSON') AS _fault
+            WITH parsed AS (SELECT *, json_valid(line) AS valid, {record} AS record FROM rows)
+            SELECT {fields}, _line, if(valid OR trim(line) = '', _fault, 'not valid JSON') AS _fault
             FROM (SELECT *, {event} AS event FROM parsed)"""
-        for rows in _read_text(
-            self.file, self.encoding, 0, ["line"], ["line"], {"delimiter": "\x1f", "quote_char": False}
-        ):
+        for rows in _read_text(self.file, self.encoding, 0, ["line"], ["line"], WHOLE_LINES):
             yield sql(query, rows)
 
 

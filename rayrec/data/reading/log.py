@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrec.config.data import DataConfig, Role
+from rayrec.data.reading.cells import NO_VALUE, PRICE, typing_query
 from rayrec.data.reading.columns import USUAL_NAMES, assign_roles, missing
 from rayrec.data.reading.files import find_files, suffix
-from rayrec.data.reading.formats import Table, literal, open_table, quoted, sql
+from rayrec.data.reading.formats import Table, open_table, quoted, sql
 from rayrec.data.reading.times import detected_time_sql, stated_time_sql
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
 ROW_BITS = 40  # a row's number is its file's, then its own
-NO_VALUE = "('', 'NA', 'N/A', 'NaN', 'nan', 'null', 'NULL', 'None')"
-PRICE = r"TRY_CAST(if(contains(price, ','), regexp_replace(price, '^(\d+),(\d\d?)$', '\1.\2'), price) AS FLOAT)"
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,8 @@ class Source:
         values = {role: quoted(name) for role, name in self.columns.items()} | config.expressions
         roles = ", ".join(f'CAST({values.get(role, "NULL")} AS VARCHAR) AS "{role}"' for role in USUAL_NAMES)
         blank = " AND ".join(f"coalesce({quoted(name)}, '') = ''" for name in names)
-        query = f"SELECT {roles}, coalesce({config.where or 'true'}, false) AS wanted, {blank} AS blank, _line, _fault FROM rows"
+        wanted = f"coalesce({config.where or 'true'}, false)"
+        query = f"SELECT {roles}, {wanted} AS wanted, {blank} AS blank, _line, _fault FROM rows"
         with _explained(self.table.file):
             for rows in self.table.read(names):
                 yield sql(query, rows)
@@ -84,7 +84,7 @@ class Log:
     def events(self, index: int, files_before: int = 0) -> Iterator[pa.Table]:
         """File number `index` as rows of key, user, item, time, price, order, row, and `dropped` with a reason."""
         source, row = self.sources[index], (files_before + index) << ROW_BITS
-        query = self._typing_query(source)
+        query = typing_query(source.columns | self.config.expressions, self.key, self.time_sql, self.config.events)
         for texts in source.texts():
             with _explained(source.table.file):
                 events = sql(query, texts)
@@ -95,46 +95,6 @@ class Log:
                 )
             yield events.drop_columns("fault").append_column("row", pa.array(row + np.arange(len(events))))
             row += len(events)
-
-    def _typing_query(self, source: Source) -> str:
-        names = {role: literal(f"column {name!r}") for role, name in (source.columns | self.config.expressions).items()}
-        damaged = r"contains({0}, chr(10)) OR (contains({0}, '+') AND regexp_matches({0}, '^\d([.,]\d+)?[eE]\+\d+$'))"
-        checks: list[tuple[Role, str, str]] = [
-            ("item", "coalesce(item, '') = ''", "is empty"),
-            (self.key, "coalesce(key, '') = ''", "is empty"),
-            *(
-                (role, damaged.format(f'"{role}"'), "is not an id; a spreadsheet or a stray quote may have changed it")
-                for role in (self.key, "item")
-            ),
-            ("time", "typed_time IS NULL", "is not a time that rayrec knows; data.time_format can say how to read it"),
-            (
-                "price",
-                f"price NOT IN {NO_VALUE} AND NOT coalesce(isfinite(typed_price), false)",
-                "is not a plain number",
-            ),
-            ("order", "typed_order IS NULL", "is not a number"),
-        ]
-        faults = " ".join(
-            f"""WHEN {condition} THEN concat({names[role]}, ': ''', left("{role}", 60), {literal(f"' {message}")})"""
-            for role, condition, message in checks
-            if role in names
-        )
-        kinds = ", ".join(literal(kind.lower()) for kind in self.config.events or ())
-        return f"""
-            WITH typed AS (
-                SELECT *, if("user" IN {NO_VALUE}, NULL, "user") AS known_user,
-                    {"session" if self.key == "session" else "known_user"} AS key, CAST({self.time_sql} AS BIGINT) AS typed_time,
-                    {PRICE} AS typed_price, TRY_CAST("order" AS DOUBLE) AS typed_order
-                FROM rows)
-            SELECT coalesce(key, '') AS key, known_user AS "user", item, typed_time AS time, typed_price AS price,
-                typed_order AS "order", coalesce(_fault, CASE {faults} END) AS fault,
-                CASE WHEN _fault IS NOT NULL THEN 'unreadable'
-                    WHEN blank THEN 'empty_row'
-                    WHEN item = {literal(source.columns.get("item", ""))} AND {self.key} = {literal(source.columns.get(self.key, ""))} THEN 'repeated_header'
-                    WHEN NOT wanted THEN 'where'
-                    {f"WHEN lower(coalesce(event, '')) NOT IN ({kinds}) THEN 'event_type'" if kinds else ""}
-                    WHEN fault IS NOT NULL THEN 'unreadable' END AS dropped
-            FROM typed"""
 
     def _check_roles(self) -> None:
         first, config = self.sources[0].table, self.config
@@ -169,7 +129,7 @@ def price_table(config: DataConfig, log: Log) -> tuple[Location, pa.Table] | Non
                 f"data.items_path: {file} needs the columns item_id and price, and has {source.table.names}."
             )
         return None
-    query = f"SELECT item, {PRICE} AS value, price, _line, _fault FROM rows WHERE price NOT IN {NO_VALUE} OR _fault IS NOT NULL"
+    query = f"SELECT *, {PRICE} AS value FROM rows WHERE price NOT IN {NO_VALUE} OR _fault IS NOT NULL"
     tables = [sql(query, texts) for texts in source.texts()]
     if not tables:
         raise InputError(f"{file} has a header but no rows.")

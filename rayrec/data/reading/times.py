@@ -22,7 +22,8 @@ DATES = [
 CLOCKS = [" %H:%M:%S", " %H:%M", "", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
 NUMBER = "TRY_CAST(time AS DOUBLE)"
 # Since 1973, the size of a Unix time gives away its unit.
-UNIX_TIME = f"{NUMBER} * CASE WHEN abs({NUMBER}) < 1e11 THEN 1e6 WHEN {NUMBER} < 1e14 THEN 1e3 WHEN {NUMBER} < 1e17 THEN 1 ELSE 1e-3 END"
+UNIX_TIME = f"""{NUMBER} * CASE WHEN abs({NUMBER}) < 1e11 THEN 1e6 WHEN abs({NUMBER}) < 1e14 THEN 1e3
+    WHEN abs({NUMBER}) < 1e17 THEN 1 ELSE 1e-3 END"""
 ISO_TIME = r"CASE WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) END"
 UNIX_OR_ISO = f"coalesce(TRY_CAST({UNIX_TIME} AS BIGINT), {ISO_TIME})"
 

@@ -1,0 +1,41 @@
+"""Bundles and requests for timing. How long ranking takes does not depend on how well the weights were trained."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from rayrec.config.settings import Settings
+from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.inference.bundle import Bundle
+from rayrec.models import PAPERS
+from rayrec.storage import Location
+from rayrec.tune.space import Space
+
+
+def diginetica_bundles(bench):
+    """SR-IAN from the `accuracy:diginetica` run, with and without its reranker, and the other four untrained."""
+    tested = bench.storage / "diginetica" / "best"
+    if not tested.exists():
+        raise SystemExit("Run the part accuracy:diginetica first: its bundle is what is timed here.")
+    trained, fold = Bundle.load(Location.of(tested)), bench.shards("diginetica").fold("test")
+    bundles = {"sr_ian": replace(trained, reranker=None), "sr_ian+reranker": trained}
+    bundles |= {name: _untrained(name, fold.catalogue) for name in ([] if bench.quick else PAPERS) if name != "sr_ian"}
+    histories = fold.held_out.at_most(5000).histories
+    prefixes = [
+        fold.catalogue.items.decode(histories.events.items[a:b])
+        for a, b in zip(histories.starts, histories.stops, strict=True)
+    ]
+    if not bench.quick:
+        ids = Vocabulary(pa.array(np.arange(10**6).astype(str)))
+        bundles["sr_ian, a million items"] = _untrained(
+            "sr_ian", Catalogue(ids, fold.catalogue.users, np.ones(10**6), Shape(10**6), 0)
+        )
+    for name, bundle in bundles.items():
+        bundle.save(Location.of(bench.storage / "timed" / name))
+    return {name: bench.storage / "timed" / name for name in bundles}, [prefix for prefix in prefixes if prefix]
+
+
+def _untrained(name, catalogue):
+    recipe = Space.load(name, Settings(), {}).default
+    return Bundle(recipe, catalogue, recipe.build(catalogue.shape))

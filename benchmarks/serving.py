@@ -1,0 +1,80 @@
+"""One replica under `wrk` on 127.0.0.1, beside a plain Ray Serve deployment of the same bundle."""
+
+import json
+import subprocess
+from dataclasses import asdict
+
+import torch
+from ray import serve
+
+import rayrec
+from benchmarks.bundles import diginetica_bundles
+from benchmarks.common import report
+from rayrec.cluster import ray_session
+from rayrec.config.settings import ServeConfig
+from rayrec.serve.app import roll_out
+from rayrec.serve.releases import Shelf
+from rayrec.storage import Location
+
+CONNECTIONS = 64
+SCRIPT = """
+local requests, sent = {}, 0
+function init() for body in io.lines("%s") do requests[#requests + 1] = wrk.format("POST", nil, nil, body) end end
+function request() sent = sent + 1 return requests[sent %% #requests + 1] end
+%s
+function done(summary, latency)
+  local function ms(share) return latency:percentile(share) / 1e3 end
+  io.write(string.format('{"rps": %%.0f, "p50": %%.2f, "p90": %%.2f, "p99": %%.2f, "failed": %%d}',
+    summary.requests / summary.duration * 1e6, ms(50), ms(90), ms(99), summary.errors.status + summary.errors.timeout))
+end
+"""
+
+
+@serve.deployment
+class Plain:
+    def __init__(self, path):
+        torch.set_num_threads(1)
+        self.model = rayrec.load(path)
+
+    async def __call__(self, request):
+        return asdict(self.model.recommend(**await request.json()))
+
+
+def run(bench):
+    bundles, prefixes = diginetica_bundles(bench)
+    bodies, shelf = bench.storage / "bodies.jsonl", Shelf(Location.of(bench.storage / "serving"))
+    bodies.write_text("\n".join(json.dumps({"items": prefix, "k": 20}) for prefix in prefixes))
+    with ray_session():
+        serve.run(Plain.bind(str(bundles["sr_ian"])), logging_config={"log_level": "ERROR"})
+        plain, plain_lone = _saturated(bodies), _wrk(bodies, 1)
+        report(model="sr_ian, plain Ray Serve", rps=plain["rps"], lone_ms=plain_lone["p50"])
+        serve.shutdown()
+        for name, path in bundles.items():
+            roll_out(shelf, shelf.stage(str(path), ServeConfig(max_replicas=1)))
+            full, lone = _saturated(bodies), _wrk(bodies, 1)
+            half = _wrk(bodies, CONNECTIONS, pause_ms=2000 * CONNECTIONS / full["rps"])
+            ratios = {"rps_ratio": full["rps"] / plain["rps"], "lone_ratio": lone["p50"] / plain_lone["p50"]}
+            report(model=name, rps=full["rps"], failed=full["failed"], lone_ms=lone["p50"], **ratios, half_load=half)
+
+
+def _saturated(bodies):
+    _wrk(bodies, CONNECTIONS, seconds=2)
+    return _wrk(bodies, CONNECTIONS, seconds=6)
+
+
+def _wrk(bodies, connections, seconds=4, pause_ms=0):
+    script = bodies.with_suffix(".lua")
+    script.write_text(
+        SCRIPT % (bodies, f"function delay() return math.random() * {2 * pause_ms} end" if pause_ms else "")
+    )
+    words = [
+        "wrk",
+        "-t1",
+        f"-c{connections}",
+        f"-d{seconds}s",
+        "--timeout=10s",
+        "-s",
+        script,
+        "http://127.0.0.1:8000/recommend",
+    ]
+    return json.loads(subprocess.run(words, capture_output=True, text=True, check=True).stdout.splitlines()[-1])

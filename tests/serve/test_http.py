@@ -1,0 +1,194 @@
+"""Real HTTP against a real deployment."""
+
+import json
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+
+import rayrec
+from rayrec.evaluation.metrics import accuracy
+from rayrec.serve.access import key_digest
+from tests import processes
+
+FULL = {
+    "items": ["mugs-3", "?", 7, "mugs-4"],
+    "timestamps": [1736000000, 1736000010.5, 1736000020000, "2025-01-04T15:00:00+01:00"],
+    "prices": [5, None, 1.5, 200],
+    "user": "u3",
+    "now": "2025-02-01T00:00:00Z",
+    "exclude": ["mugs-5"],
+    "exclude_seen": True,
+    "candidates": [f"mugs-{number}" for number in range(1, 30)],
+    "k": 5,
+}
+
+
+def same(answer, expected):
+    expected = asdict(expected)
+    expected["items"] = [item | {"score": pytest.approx(item["score"], abs=1e-3)} for item in expected["items"]]
+    return answer == expected
+
+
+def test_http_answers_as_python_does(http, finished):
+    for request in ({"items": ["mugs-3"]}, {"items": []}, {"items": ["mugs-3"] * 5000}, FULL):
+        assert same(http.post("/recommend", json=request).json(), rayrec.load(finished).recommend(**request))
+
+
+def test_every_model_of_the_run_is_served_under_its_name(http, finished):
+    info = http.get("/info").json()
+    assert (info["model"], info["version"]) == (finished.summary["model"], finished.summary["version"])
+    for name in ("sr_ian", "pg_dsasr", "popular"):
+        expected = rayrec.load(finished if name == info["model"] else Path(finished.path, "models", name)).recommend(
+            **FULL
+        )
+        assert same(http.post(f"/models/{name}/recommend", json=FULL).json(), expected)
+    assert "Did you mean 'popular'" in http.post("/models/populr/recommend", json=FULL).json()["detail"]
+
+
+def test_replaying_the_test_split_gives_the_summarys_metrics(http, finished, shop):
+    log = pd.read_csv(shop)
+    newest = log.groupby("session_id")["timestamp"].max().sort_values(kind="stable").index[-200:]
+    requests, targets = [], []
+    for _, session in log[log["session_id"].isin(newest)].groupby("session_id"):
+        for end in range(1, len(session)):
+            known = {
+                field: session[column][:end].tolist()
+                for field, column in (("items", "item_id"), ("timestamps", "timestamp"), ("prices", "price"))
+            }
+            requests.append(known | {"user": session["user_id"].iloc[0], "k": 20})
+            targets.append(session["item_id"].iloc[end])
+    batches = (
+        http.post("/recommend/batch", json={"requests": requests[at : at + 200]}) for at in range(0, len(requests), 200)
+    )
+    lists = [[item["id"] for item in answer["items"]] for batch in batches for answer in batch.json()["results"]]
+    replayed = accuracy(
+        np.array(
+            [ids.index(target) + 1 if target in ids else np.inf for ids, target in zip(lists, targets, strict=True)]
+        )
+    )
+    assert replayed == pytest.approx({metric: finished.summary["test"][metric] for metric in replayed}, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "field"),
+    [
+        ("{not json", 422, "JSON"),
+        ('{"items": ["a"], "prices": [NaN]}', 422, "prices"),
+        ('{"items": ["a"], "prices": [1, 2]}', 422, "prices"),
+        ('{"items": ["a"], "k": 100001}', 422, "k"),
+        (json.dumps({"items": ["a"] * 10_001}), 422, "items"),
+        (json.dumps({"items": [], "exclude": ["a"] * 100_001}), 422, "exclude"),
+        (" " * (3 << 20), 413, "body"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_request_between_two_good_ones_fails_alone(http, body, status, field):
+    with ThreadPoolExecutor(3) as pool:
+        before, bad, after = pool.map(
+            lambda content: http.post("/recommend", content=content), ['{"items": ["mugs-3"]}', body, '{"items": []}']
+        )
+    assert (before.status_code, bad.status_code, after.status_code) == (200, status, 200)
+    assert field in bad.json()["detail"]
+
+
+def test_a_k_above_the_catalogue_returns_every_item_once(http, finished):
+    ids = [item["id"] for item in http.post("/recommend", json={"items": ["mugs-3"], "k": 9999}).json()["items"]]
+    assert sorted(ids) == sorted(rayrec.load(finished).bundle.catalogue.items.ids.to_pylist())
+
+
+def test_cancelled_requests_do_not_hold_up_the_next(http, head):
+    body = b'{"items": ["mugs-3"]}'
+    for number in range(50):  # half of them hang up before their body is whole
+        with socket.create_connection(("127.0.0.1", head.http_port)) as client:
+            client.sendall(
+                b"POST /shop/recommend HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b"
+                % (len(body), body[: 5 if number % 2 else None])
+            )
+    assert http.post("/recommend", content=body, timeout=5).status_code == 200
+
+
+def test_unavailable_items_leave_without_a_redeploy(http):
+    def best():
+        return http.post("/recommend", json={"items": ["hats-9"]}).json()["items"][0]["id"]
+
+    item = best()
+    processes.rayrec("unavailable", item, "serve.app=shop")
+    processes.wait_for(lambda: best() != item, seconds=20)
+    processes.rayrec("unavailable", "--clear", "serve.app=shop")
+    processes.wait_for(lambda: best() == item, seconds=20)
+
+
+def test_the_example_client(http):
+    client = Path(__file__).parents[2] / "serve" / "client.py"
+    printed = subprocess.run(
+        [sys.executable, client, "--url", str(http.base_url), "mugs-3"], capture_output=True, text=True, check=True
+    )
+    assert printed.stdout.split()[0] == http.post("/recommend", json={"items": ["mugs-3"]}).json()["items"][0]["id"]
+
+
+def test_a_job_searches_and_deploys_and_the_server_outlives_it(http, head, shop, tmp_path):
+    words = [
+        f"data.path={shop}",
+        "search.trials=2",
+        "train.epochs=1",
+        "model.dim=20",
+        "deploy=true",
+        f"storage={tmp_path}",
+        "name=job",
+        "serve.route=/job",
+    ]
+    log = processes.ray_job(head.dashboard, "submit", "--", sys.executable, "-m", "rayrec.tune", "sr_ian", *words)
+    assert "[2/2]" in log
+    assert rayrec.load(tmp_path / "job").version == rayrec.load(tmp_path / "job" / "live").version
+    answer = httpx.post(f"http://127.0.0.1:{head.http_port}/job/recommend", json=FULL, trust_env=False)
+    assert same(answer.json(), rayrec.load(tmp_path / "job").recommend(**FULL))
+    assert http.get("/ready").status_code == 200  # the other application is untouched
+
+
+def test_an_address_beyond_loopback_needs_a_key_or_an_opt_out():
+    assert key_digest("127.0.0.1", public=False) is key_digest("0.0.0.0", public=True) is None
+    with pytest.raises(rayrec.InputError, match="RAYREC_API_KEY"):
+        key_digest("0.0.0.0", public=False)
+
+
+@pytest.mark.slow
+def test_a_key_is_required_and_never_stored(http, head, finished, tmp_path):
+    key, address = "s3cret-key", f"http://127.0.0.1:{head.http_port}/keyed"
+    done = processes.rayrec(
+        "serve", finished.path, "serve.app=keyed", "serve.route=/keyed", f"storage={tmp_path}", RAYREC_API_KEY=key
+    )
+    tries = ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Bearer {key}"})
+    assert [httpx.post(f"{address}/recommend", json=FULL, headers=headers).status_code for headers in tries] == [
+        401,
+        401,
+        200,
+    ]
+    assert key not in done.stdout + done.stderr
+    assert not any(key.encode() in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error(http, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
+    words = [
+        "run",
+        f"{http.base_url}openapi.json",
+        "--url",
+        str(http.base_url),
+        "--checks",
+        checks,
+        "--max-examples=30",
+        "--seed=1",
+    ]
+    done = subprocess.run(
+        [Path(sys.executable).with_name("schemathesis"), *words], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stdout

@@ -1,0 +1,47 @@
+"""The manual's `sh` and `python` examples run as written, in order, in a folder that holds `clicks.csv`."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.processes import environment
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "models", "search", "serving")] + [ROOT / "README.md"]
+
+
+@pytest.mark.slow
+def test_the_examples_run(head, shop, tmp_path):
+    shutil.copy(shop, tmp_path / "clicks.csv")
+    examples = [
+        example
+        for page in PAGES
+        for example in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+    ]
+    assert examples
+    for language, code in examples:
+        program = ["bash", "-e"] if language == "sh" else [sys.executable]
+        user = environment(HOME=str(tmp_path), RAYREC_STORAGE=None)
+        done = subprocess.run([*program, "-c", code], cwd=tmp_path, env=user, capture_output=True, text=True)
+        assert done.returncode == 0, code + done.stderr
+
+
+def test_the_settings_page_is_current():
+    generated = subprocess.run(
+        [sys.executable, ROOT / "docs" / "settings.py"], capture_output=True, text=True, check=True
+    )
+    assert generated.stdout == (ROOT / "docs" / "settings.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "page",
+    [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))],
+    ids=lambda page: page.stem,
+)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
