@@ -17,7 +17,7 @@ CASES = {
     "flida": ("amazon_beauty", "flida", ALONE | PAPER_PROTOCOL | {"model.dim": 128}),
     **{name: ("diginetica", name, ALONE | {"train.epochs": 3}) for name in ("narm", "stamp", "sr_gnn")},
     **{
-        f"{log}{suffix}": (log, "pg_dsasr", ALONE | {"model.price": not suffix})
+        f"{log}{suffix}": (log, "pg_dsasr", ALONE | {"model.price": not suffix, "train.epochs": 3})
         for log in ("online_retail", "eshop_clothing_2008")
         for suffix in ("", "-P")
     },

@@ -38,11 +38,9 @@ def ray_session() -> Iterator[None]:
     with ExitStack() as stack:
         options = {"logging_level": logging.ERROR, "log_to_driver": False}
         if is_private():
-            stack.enter_context(
-                environment(PRIVATE_ENVIRONMENT | {"HOME": stack.enter_context(_home_without_probes())})
-            )
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # the variable above is read on import
-            context = ray.init(address="local", **options)
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+            with environment(PRIVATE_ENVIRONMENT | {"HOME": stack.enter_context(_home_without_probes())}):
+                context = ray.init(address="local", **options)
             logger.info("Started a private Ray. Dashboard: http://%s (token: ~/.ray/auth_token)", context.dashboard_url)
         else:
             try:

@@ -112,7 +112,8 @@ def test_a_private_ray_is_closed_and_leaves_no_process(finished, tmp_path, stop)
         assert ("haproxy", ("127.0.0.1", port)) in listening
         dashboard = next(member for member in family if any(word.endswith("dashboard.py") for word in member.cmdline()))
         assert Path(dashboard.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
-        assert dashboard.environ()["RAY_AUTH_MODE"] == "token"
+        dashboard_ports = [at.port for name, at in listening if name == dashboard.name() and 8265 <= at.port < 8300]
+        assert httpx.get(f"http://127.0.0.1:{dashboard_ports[0]}/api/jobs/").status_code == 401
         assert "Cannot listen" in rayrec("serve", finished.path, f"serve.port={port}", status=2, **fresh_user).stderr
         server.send_signal(stop)
         wait_for(lambda: not any(member.is_running() and member.status() != "zombie" for member in family), seconds=60)

@@ -6,8 +6,7 @@ from rayrec.console import console, output
 from rayrec.data.preparation.job import Preparation
 from rayrec.errors import InputError
 from rayrec.inference.bundle import MANIFEST, find_bundle
-from rayrec.serve.job import check_address, deploy
-from rayrec.serve.releases import Shelf
+from rayrec.serve.job import check_address, deploy, shelf_for
 from rayrec.storage import Location
 from rayrec.tune.job import refresh_run
 from rayrec.tune.run import Run
@@ -30,5 +29,5 @@ def main(options: Namespace) -> None:
         live = refresh_run(run, shards, settings, options.force)
         output.print(f"Live: {run.folder / 'live'}, version {live['version']}")
         if settings.deploy:
-            shelf = Shelf.of(settings_of(options.words))
+            shelf = shelf_for(settings_of(options.words))
             deploy(shelf, shelf.stage(run.folder, settings.serve))

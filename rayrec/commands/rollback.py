@@ -1,12 +1,11 @@
 from argparse import Namespace
 
 from rayrec.commands.shared import settings_of
-from rayrec.serve.job import check_address, deploy
-from rayrec.serve.releases import Shelf
+from rayrec.serve.job import check_address, deploy, shelf_for
 
 
 def main(options: Namespace) -> None:
-    shelf = Shelf.of(settings_of(options.words))
+    shelf = shelf_for(settings_of(options.words))
     release = shelf.previous()
     check_address(release.serve)
     deploy(shelf, release, rolled_back=True)

@@ -1,12 +1,11 @@
 from argparse import Namespace
 
 from rayrec.commands.shared import settings_of
-from rayrec.serve.job import check_address, deploy
-from rayrec.serve.releases import Shelf
+from rayrec.serve.job import check_address, deploy, shelf_for
 
 
 def main(options: Namespace) -> None:
     settings = settings_of(options.words)
     check_address(settings.serve)
-    shelf = Shelf.of(settings)
+    shelf = shelf_for(settings)
     deploy(shelf, shelf.stage(options.target, settings.serve))

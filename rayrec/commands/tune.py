@@ -5,8 +5,7 @@ from typing import Any
 from rayrec.cluster import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
-from rayrec.serve.job import check_address, deploy
-from rayrec.serve.releases import Shelf
+from rayrec.serve.job import check_address, deploy, shelf_for
 from rayrec.tune.job import Job, refresh_run
 from rayrec.tune.tables import result_rows, results_table
 
@@ -24,7 +23,7 @@ def main(options: Namespace, searched: bool = True) -> None:
             output.print(f"Next: rayrec serve {shlex.quote(str(run.folder))}")
             return
         refresh_run(run, shards, settings)
-        shelf = Shelf.of(settings)
+        shelf = shelf_for(settings)
         deploy(shelf, shelf.stage(run.folder, settings.serve))
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 
 from rayrec.commands.shared import items_and_settings, settings_of
 from rayrec.errors import InputError
-from rayrec.serve.releases import Shelf
+from rayrec.serve.job import shelf_for
 
 
 def main(options: Namespace) -> None:
     items, words = items_and_settings(options.words)
-    shelf = Shelf.of(settings_of(words))
+    shelf = shelf_for(settings_of(words))
     if not (shelf.folder / "bundles").exists():
         raise InputError(
             f"Nothing has been deployed from {shelf.folder}. Give the storage= and serve.app= of the server."
@@ -20,6 +20,6 @@ def main(options: Namespace) -> None:
             raise InputError(f"--file: {error}") from None
     if items or options.file or options.clear:
         shelf.set_unavailable(items)
-        print(f"Unavailable items: {len(items):,}. Replicas follow within seconds.")
+        print(f"{len(items):,} items are unavailable. Replicas that use {shelf.folder} follow within seconds.")
     else:
         print(*shelf.unavailable(), sep="\n")

@@ -11,6 +11,7 @@ from rayrec.data.queries import Queries
 from rayrec.data.shards import Fold
 from rayrec.evaluation.judge import rank_targets
 from rayrec.evaluation.metrics import gains, margin
+from rayrec.inference.features import CANDIDATES, FEATURES
 from rayrec.inference.ranker import Filter, Ranker
 from rayrec.inference.reranker import Reranker
 
@@ -63,13 +64,13 @@ def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: in
 def lessons(ranker: Ranker, reranker: Reranker, queries: Queries, rule: Filter) -> tuple[Tensor, Tensor, Tensor]:
     """Features, real candidates and the clicked one, for the queries whose target made the shortlist."""
     queries = queries[(queries.histories.lengths > 0) & (queries.targets >= 0)]
-    chunks = []
+    # Allocated once: small kept chunks between large freed ones would fragment the heap.
+    table = torch.empty(len(queries), CANDIDATES, FEATURES, dtype=torch.float16)
+    listed, answers = np.empty(table.shape[:2], dtype=bool), np.empty(len(queries), dtype=np.int64)
+    count = 0
     for rows, scores in ranker.scores(queries.histories, rule):
-        shortlists, table = reranker.describe(ranker.model, queries.histories[rows], scores)
+        shortlists, features = reranker.describe(ranker.model, queries.histories[rows], scores)
         found, slots = np.nonzero(shortlists == queries.targets[rows, None])
-        chunks.append((table[found].half(), torch.from_numpy(shortlists[found] >= 0), torch.from_numpy(slots)))
-    if not chunks:
-        return torch.zeros(0), torch.zeros(0), torch.zeros(0)
-    table, listed, answers = (torch.cat(parts) for parts in zip(*chunks, strict=True))
-    order = torch.randperm(len(answers))
-    return table[order], listed[order], answers[order]
+        new = slice(count, count := count + len(found))
+        table[new], listed[new], answers[new] = features[found], shortlists[found] >= 0, slots
+    return table[:count], torch.from_numpy(listed[:count]), torch.from_numpy(answers[:count])

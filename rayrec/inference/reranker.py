@@ -68,7 +68,8 @@ class Reranker(nn.Module):
 
     def learn(self, table: Tensor, listed: Tensor, answers: Tensor) -> None:
         """Fit a softmax over each query's candidates, of which number `answers` was clicked."""
-        sample = table[:4096][listed[:4096]].float()
+        some = torch.randperm(len(table))[:4096]
+        sample = table[some][listed[some]].float()
         self.mean, self.deviation = sample.mean(0), sample.std(0, correction=0).clamp(min=0.05)
         steps = max(EPOCHS * len(table) // QUERIES_PER_STEP, 200)
         optimizer = torch.optim.AdamW(self.parameters(), weight_decay=0.05, fused=True)

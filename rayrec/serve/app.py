@@ -18,6 +18,7 @@ from rayrec.errors import Failure, InputError
 from rayrec.serve.access import is_loopback, key_digest
 from rayrec.serve.releases import Release, Shelf
 from rayrec.serve.replica import MAX_BATCH_SIZE, Replica
+from rayrec.storage import Location
 
 # Serve's controller passes these on to its proxies and replicas, so they also work on a head that was started bare.
 FAST_INGRESS = {
@@ -25,6 +26,7 @@ FAST_INGRESS = {
     "RAY_SERVE_ENABLE_HA_PROXY": "1",
     "RAY_SERVE_HAPROXY_NBTHREAD": "1",
 }
+DEPLOYMENT = "recommender"
 QUEUED_PER_REPLICA = 128
 READY_SECONDS = 60
 
@@ -62,6 +64,13 @@ def roll_out(shelf: Shelf, release: Release) -> str:
     return address
 
 
+def running_shelf(app: str) -> Shelf | None:
+    client = _get_global_client(raise_if_no_controller_running=False)
+    applications = client.get_serve_details()["applications"] if client else {}
+    deployment = applications.get(app, {}).get("deployments", {}).get(DEPLOYMENT)
+    return deployment and Shelf(Location.of(deployment["deployment_config"]["user_config"]["shelf"]))
+
+
 def _application(shelf: Shelf, release: Release) -> serve.Application:
     config, (host, _) = release.serve, _listening_on()
     if config.gpus and not ray.cluster_resources().get("GPU") and is_loopback(host):
@@ -71,7 +80,8 @@ def _application(shelf: Shelf, release: Release) -> serve.Application:
     usual_maximum = max(int(ray.cluster_resources().get("CPU", 0)) // 2, 2, config.min_replicas)
     deployment = serve.deployment(
         Replica,
-        name="recommender",
+        name=DEPLOYMENT,
+        user_config={"shelf": str(shelf.folder)},
         ray_actor_options=(here if is_loopback(host) else {"num_cpus": 0.5}) | {"num_gpus": config.gpus},
         max_ongoing_requests=2 * MAX_BATCH_SIZE,
         max_queued_requests=QUEUED_PER_REPLICA,

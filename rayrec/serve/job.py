@@ -4,7 +4,7 @@ import socket
 import threading
 
 from rayrec.cluster import is_private, ray_session
-from rayrec.config.settings import ServeConfig
+from rayrec.config.settings import ServeConfig, Settings
 from rayrec.console import output
 from rayrec.errors import InputError
 from rayrec.serve.access import key_digest
@@ -25,6 +25,16 @@ def check_address(config: ServeConfig) -> None:
             ) from None
 
 
+def shelf_for(settings: Settings) -> Shelf:
+    """A running application keeps its shelf, so that no change of `storage` loses its history or unavailable items."""
+    if is_private():
+        return Shelf.of(settings)
+    from rayrec.serve.app import running_shelf
+
+    with ray_session():
+        return running_shelf(settings.serve.app) or Shelf.of(settings)
+
+
 def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
     """On a cluster, return once healthy. A private Ray ends with this command, so there it stays until Ctrl-C."""
     import ray
@@ -36,6 +46,7 @@ def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
         shelf.record(release, rolled_back)
         model, version = next(iter(release.versions.items()))
         output.print(f"Serving {model} {version} at {address}/recommend")
+        output.print(f"Releases and {len(shelf.unavailable()):,} unavailable items are kept in {shelf.folder}")
         if is_private():
             output.print(f"Ctrl-C stops it. To deploy onto it, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
             try:

@@ -58,6 +58,9 @@ class Replica:
         self.unknown_items = metrics.Counter("rayrec_unknown_items", "Items in requests that the model does not know.")
         self.fallbacks = metrics.Counter("rayrec_fallbacks", "Requests answered with the popular items.")
 
+    def reconfigure(self, label: dict[str, str]) -> None:
+        """Serve requires this of a deployment with a `user_config`. Ours only tells commands where the shelf is."""
+
     async def __call__(self, http: HttpRequest) -> Response:
         path = http.scope["path"].removeprefix(self.route)
         if (

@@ -10,7 +10,7 @@ from rayrec.errors import InputError
 
 TRIALS_PER_GPU = 4
 MAX_THREADS = 8  # these models gain little from more
-MAX_WAITING = 32
+MAX_NODES = 32  # of one kind, since an autoscaler's limit may be none
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,11 @@ def cluster_nodes() -> list[NodeKind]:
     """The nodes that an autoscaler may add, or else those that are there."""
     scalable = ray._private.state.state.get_cluster_config()
     if scalable and scalable.node_group_configs:
-        return [
-            NodeKind(
-                group.resources.get("CPU", 0), group.resources.get("GPU", 0), min(group.max_count % 2**31, MAX_WAITING)
-            )
-            for group in scalable.node_group_configs
-            if group.max_count
-        ]
-    return [
-        NodeKind(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0), 1)
-        for node in ray.nodes()
-        if node["Alive"]
-    ]
+        groups = [(group.resources, group.max_count) for group in scalable.node_group_configs]
+    else:
+        groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    counted = [(offer, MAX_NODES if count < 0 else min(count, MAX_NODES)) for offer, count in groups if count]
+    return [NodeKind(offer.get("CPU", 0), offer.get("GPU", 0), count) for offer, count in counted]
 
 
 def claim_device(cpus: float) -> torch.device:

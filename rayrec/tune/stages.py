@@ -9,10 +9,11 @@ import ray
 import torch
 
 from rayrec.config.settings import Settings
+from rayrec.data.sessions import UNKNOWN
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import InputError
 from rayrec.evaluation.judge import judge, judge_baselines, rank_targets
-from rayrec.evaluation.metrics import gains
+from rayrec.evaluation.metrics import accuracy
 from rayrec.evaluation.second_stage import Verdict, try_reranker
 from rayrec.inference.bundle import Bundle, find_bundle
 from rayrec.inference.ranker import Filter
@@ -45,7 +46,8 @@ def refit_and_test(
     bundle = _refit(replace(validated, reranker=verdict.reranker), fold, winner.best_epoch, device)
     test = judge(bundle.ranker, fold.held_out, settings.eval)
     alone = judge(replace(bundle, reranker=None).ranker, fold.held_out, settings.eval) if bundle.reranker else test
-    training = _training(shards, winner.best_epoch, alone[settings.search.metric])
+    on_known_items = alone[settings.search.metric] / (1 - alone["unknown_targets"] or 1)
+    training = _training(shards, winner.best_epoch, on_known_items)
     return {
         "version": run.publish(replace(bundle, training=training), "best").version,
         "test": test,
@@ -66,10 +68,10 @@ def refresh(run: Run, shards: Shards, settings: Settings, force: bool, device: t
     if shards.summary.fingerprint != bundle.training["fingerprint"]:
         fold = shards.fold("test", settings.eval.reveal_target_time)
         bundle = _refit(replace(bundle, reranker=None), fold, epochs, device)
-        ranks = rank_targets(
-            bundle.ranker, fold.held_out.at_most(settings.eval.max_valid_queries), Filter(bundle.exclude_seen)
-        )
-        score, before = float(gains(settings.search.metric, ranks).mean()), live.training["score"]
+        # Unknown targets are left out of both scores: many new items are a reason to refresh, not to refuse.
+        queries = fold.held_out[fold.held_out.targets != UNKNOWN].at_most(settings.eval.max_valid_queries)
+        ranks = rank_targets(bundle.ranker, queries, Filter(bundle.exclude_seen))
+        score, before = accuracy(ranks).get(settings.search.metric, 0), live.training["score"]
         if score < MIN_SCORE_RATIO * before and not force:
             raise _refusal(
                 f"its model has {settings.search.metric} {score:.4f} on held-out sessions, against {before:.4f}"

@@ -81,7 +81,7 @@ def test_no_request_fails_through_a_rollout_a_refusal_and_a_rollback(app, finish
     gone = load(new).recommend([]).items[0].id
     app("unavailable", gone)
     with traffic(app.url, clients=8, pause=0.05) as outcomes:
-        app("serve", new)
+        rayrec("serve", new, "serve.app=own", "serve.route=/own", f"storage={tmp_path / 'elsewhere'}")
         assert answer()["version"] == load(new).version
         assert "damaged" in app("serve", damaged, status=2).stderr
         assert answer()["version"] == load(new).version
