@@ -5,8 +5,7 @@ from benchmarks.common import report
 
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
 ALONE = {"rerank.enabled": False}
-# One procedure for all four benchmarks: SR-IAN's default and one sampled trial, then the reranker.
-PROCEDURE = {"search.trials": 2, "train.epochs": 6}
+PROCEDURE = {"search.trials": 1, "train.epochs": 9}  # for all four benchmarks: SR-IAN's defaults, then the reranker
 CASES = {
     "diginetica": ("diginetica", "sr_ian", PROCEDURE),
     "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),

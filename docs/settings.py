@@ -29,9 +29,7 @@ table("## General", Settings, "")
 for section in ("data", "eval", "search", "resources", "rerank", "serve"):
     table(f"## `{section}`", Settings.model_fields[section].annotation, f"{section}.")
 table("## `train`", TrainConfig, "train.")
-print(
-    "\n## Models\n\nA model's file in [`search_spaces/`](../search_spaces) may change any default above or below."
-)
+print("\n## Models\n\nA model's file in [`search_spaces/`](../search_spaces) may change any default above or below.")
 table("### Every network", NetworkConfig, "model.")
 attentive = [name for name, model in MODELS.items() if issubclass(model.Config, AttentionConfig)]
 table(f"### {', '.join(attentive)}", AttentionConfig, "model.", without=NetworkConfig)

@@ -6,13 +6,15 @@ import numpy as np
 from rayrec.data.sessions import Sessions
 from rayrec.models.counts import AFTER, BEFORE, LATELY, NEXT, Neighbours, Occurrences, kernel, newest_distinct, vote
 
-FROM_MODEL, FROM_SESSION, FROM_VOTES = 64, 32, 24
+FROM_MODEL, FROM_SESSION, FROM_VOTES = 72, 32, 32
 CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES
-VOTING_ITEMS, NEIGHBOUR_ITEMS, HISTORY = 6, 10, 128
+VOTING_ITEMS, NEIGHBOUR_ITEMS, HISTORY, SECOND_HOP_NEIGHBOURS = 6, 10, 128, 32
 
 # Columns before MODEL_SCORE are counts and rates, which the reranker reads on a log scale.
-VOTES, FROM_LAST, FROM_SECOND, FROM_HISTORY = 0, 1, 5, 7
-MODEL_SCORE, MODEL_RANK, CLICKS, NEWEST, IS_LAST, IS_SECOND, IS_FIRST, LINKS, COSINES, ITEM = *range(11, 20), 22
+VOTES, FROM_LAST, FROM_SECOND, FROM_HISTORY, FROM_VOTED = 0, 1, 5, 7, 11
+MODEL_SCORE, MODEL_RANK, LINKS = 13, 14, 15
+CLICKS, NEWEST, IS_LAST, IS_SECOND, IS_FIRST, CAME_AFTER_LAST, CAME_BEFORE_LAST = range(16, 23)
+COSINES, ITEM = 23, 27
 ITEM_FEATURES = 7
 SESSION = ITEM + ITEM_FEATURES
 FEATURES = SESSION + 8
@@ -77,6 +79,7 @@ def describe_candidates(
                     table[slot, ITEM + column] = by_item[item, column]
             _add_repeats(table, slots, history)
             _add_neighbours(table, slots, neighbours, recent[:NEIGHBOUR_ITEMS])
+            _add_second_hop(table, shortlist, slots, neighbours)
             _add_cosines(table, shortlist, vectors, recent[:NEIGHBOUR_ITEMS])
             _add_session(table, history, recent, by_item)
         slots[shortlist], votes[supported] = 0, 0
@@ -114,6 +117,10 @@ def _add_repeats(table: np.ndarray, slots: np.ndarray, history: np.ndarray) -> N
             row[IS_LAST] += age == 0
             row[IS_SECOND] += age == 1
             row[IS_FIRST] += position == 0
+            if position and history[position - 1] == history[-1]:
+                row[CAME_AFTER_LAST] = 1
+            if age > 1 and history[position + 1] == history[-1]:
+                row[CAME_BEFORE_LAST] = 1
 
 
 @kernel
@@ -133,15 +140,29 @@ def _add_neighbours(table: np.ndarray, slots: np.ndarray, neighbours: Neighbours
 
 
 @kernel
+def _add_second_hop(table: np.ndarray, shortlist: np.ndarray, slots: np.ndarray, neighbours: Neighbours) -> None:
+    """Candidates with many votes pass some on to their own strongest neighbours."""
+    shares = table[:, VOTES] / (table[:, VOTES].sum() + 1e-6)
+    for giver in np.flatnonzero(shares > 0.01):
+        first = neighbours.starts[shortlist[giver]]
+        for entry in range(first, min(neighbours.starts[shortlist[giver] + 1], first + SECOND_HOP_NEIGHBOURS)):
+            slot, rates = np.int64(slots[neighbours.items[entry]]) - 1, neighbours.rates
+            if slot >= 0:
+                table[slot, FROM_VOTED] += shares[giver] * (rates[entry, AFTER] + rates[entry, BEFORE])
+                table[slot, FROM_VOTED + 1] += shares[giver] * rates[entry, LATELY]
+
+
+@kernel
 def _add_cosines(table: np.ndarray, shortlist: np.ndarray, vectors: np.ndarray, recent: np.ndarray) -> None:
-    """Similarity to the last item, to the one before it, and to their mean with the older ones."""
-    last, second, mean = vectors[recent[0]], vectors[recent[min(1, len(recent) - 1)]], np.zeros_like(vectors[0])
-    for item in recent:
-        mean += vectors[item] / np.float32(len(recent))
+    """Similarity to the last item and to the one before it, then the mean and the highest over the recent items."""
     for slot, item in enumerate(shortlist):
-        table[slot, COSINES] = _dot(vectors[item], last)
-        table[slot, COSINES + 1] = _dot(vectors[item], second)
-        table[slot, COSINES + 2] = _dot(vectors[item], mean)
+        for age, other in enumerate(recent):
+            cosine = _dot(vectors[item], vectors[other])
+            if age < 2:
+                table[slot, COSINES + age] = cosine
+            table[slot, COSINES + 2] += cosine / len(recent)
+            if other != item:
+                table[slot, COSINES + 3] = max(table[slot, COSINES + 3], cosine)
 
 
 @kernel
