@@ -5,13 +5,13 @@ from benchmarks.common import report
 
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
 ALONE = {"rerank.enabled": False}
-PROCEDURE = {"search.trials": 1, "train.epochs": 9}  # for all four benchmarks: SR-IAN's defaults, then the reranker
+PROCEDURE = {"search.trials": 2, "train.epochs": 6}  # for all four benchmarks, with the reranker
 CASES = {
     "diginetica": ("diginetica", "sr_ian", PROCEDURE),
     "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),
     "tmall": ("tmall", "sr_ian", PROCEDURE),
     "amazon_beauty": ("amazon_beauty", "sr_ian", PROCEDURE),
-    "clgnn": ("diginetica", "clgnn", ALONE),
+    "clgnn": ("diginetica", "clgnn", ALONE | {"train.epochs": 8}),
     "gesp": ("yoochoose1_64", "gesp", ALONE),
     "flida": ("amazon_beauty", "flida", ALONE | PAPER_PROTOCOL | {"model.dim": 128}),
     **{name: ("diginetica", name, ALONE | {"train.epochs": 3}) for name in ("narm", "stamp", "sr_gnn")},

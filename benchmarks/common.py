@@ -45,6 +45,9 @@ def cpu_seconds(work):
 
 def report(**row):
     print(
-        json.dumps({key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()}, ensure_ascii=False),
+        json.dumps(
+            {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()},
+            ensure_ascii=False,
+        ),
         flush=True,
     )

@@ -46,5 +46,5 @@ def _finish(log: Any, models: str, values: Mapping[str, Any] | None, searched: b
     if checked.deploy:
         raise InputError("deploy works on the command line only. Use `rayrec serve` on the result's path.")
     settings = settings_from(values | {"data.path": as_path(log, Location.of(checked.storage))})
-    run, _ = Job(models, settings, searched).finish()
+    run = Job(models, settings, searched).finish()
     return Result(str(run.folder), run.summary())

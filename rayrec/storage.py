@@ -26,7 +26,10 @@ class Location:
             return where
         scheme, is_uri, rest = str(where).partition("://")
         if not is_uri or scheme == "file":
-            return cls(fs.LocalFileSystem(), str(Path(rest or where).expanduser().absolute()))
+            local = Path(rest or where)
+            return cls(
+                fs.LocalFileSystem(), str((local.expanduser() if local.parts[:1] == ("~",) else local).absolute())
+            )
         path, options = rest.rsplit("?", 1) if "=" in rest.partition("?")[2] else (rest, "")
         # Only the bucket goes through URI parsing, so that a key is taken as typed.
         return cls(_filesystem(f"{scheme}://{path.split('/')[0]}?{options}"), path.rstrip("/"), scheme, options)

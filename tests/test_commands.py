@@ -12,6 +12,8 @@ import pytest
 
 from rayrec import load
 from rayrec.commands import COMMANDS, run
+from rayrec.commands.shared import other_log
+from rayrec.config.settings import Settings
 from tests.processes import background, command, free_port, listens, rayrec, wait_for
 
 
@@ -38,6 +40,9 @@ def test_help_imports_nothing_heavy(name):
         ("tune sr_ian data.path={shop}x", "does not exist. Did you mean 'shop.csv'"),
         ("tune sr_ian data.path={shop} data.columns.item=product", "Unknown item column 'product'"),
         ("tune sr_ian data.path={shop} data.where=nonsense(", "Cannot read"),
+        ("tune sr_ian data.path={shop.parent} data.test_path={shop}", "in both data.path and data.test_path"),
+        ("tune sr_ian data.path=~nobody.csv", "does not exist"),
+        ("prepare storage={shop}", "shop.csv"),
         ("tune all search.trials=3", "too few for 18 models"),
         ("train sr_ian model.omega=2", "model.omega"),
         ("train sr_ian deploy=true serve.host=0.0.0.0", "RAYREC_API_KEY"),
@@ -66,17 +71,25 @@ def test_recommend_answers_for_items(finished, capsys):
 
 
 def test_recommend_scores_a_log_with_one_row_for_each_session(finished, tmp_path):
-    (tmp_path / "today.csv").write_text("session,item\n007,mugs-3\n7,hats-1\n007,mugs-4\nNA,?\n")
+    (tmp_path / "today.csv").write_text("session,item\n007,mugs-3\n7,hats-1\n007,mugs-4\nx,?\n")
     assert (
         run(["recommend", finished.path, f"data.path={tmp_path}/today.csv", "--output", f"{tmp_path}/out", "-k", "4"])
         == 0
     )
     rows = pd.read_parquet(tmp_path / "out").set_index("session")
-    expected = {"007": ["mugs-3", "mugs-4"], "7": ["hats-1"], "NA": ["?"]}
+    expected = {"007": ["mugs-3", "mugs-4"], "7": ["hats-1"], "x": ["?"]}
     assert rows["items"].map(list).to_dict() == {
         s: [i.id for i in load(finished).recommend(items, 4).items] for s, items in expected.items()
     }
-    assert rows["fallback"].to_dict() == {"007": False, "7": False, "NA": True}
+    assert rows["fallback"].to_dict() == {"007": False, "7": False, "x": True}
+
+
+def test_another_log_is_cut_into_sessions_as_the_run_was(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,time\nu,a,1700000000\nu,b,1800000000\n")
+    stored = Settings(data={"split": "leave_one_out"}).model_dump()
+    (tmp_path / "config.json").write_text(json.dumps({"settings": stored}))
+    _, preparation = other_log([f"data.path={tmp_path}/log.csv"], str(tmp_path / "best"))
+    assert not preparation.log.cuts_when_idle
 
 
 def test_evaluate_on_the_test_sessions_gives_the_summarys_metrics(finished, shop, tmp_path, capsys):

@@ -74,7 +74,7 @@ def run(arguments: Sequence[str]) -> int:
         options = parser_for(command).parse_intermixed_args(rest)
         importlib.import_module("rayrec.console").show_progress()
         importlib.import_module(f"rayrec.commands.{command}").main(options)
-    except (InputError, Failure, PermissionError) as error:
+    except (InputError, Failure, OSError) as error:
         print(f"rayrec: {error}", file=sys.stderr)
         return 1 if isinstance(error, Failure) else 2
     except KeyboardInterrupt:

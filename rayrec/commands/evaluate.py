@@ -17,7 +17,7 @@ def main(options: Namespace) -> None:
     config = settings.eval
     if "eval.exclude_seen" not in parse_arguments(options.words):
         config = config.model_copy(update={"exclude_seen": bundle.exclude_seen})
-    queries = preparation.shards().queries(bundle.catalogue)
+    queries = preparation.shards().queries(bundle.catalogue, config.reveal_target_time)
     if not len(queries):
         raise InputError("No session of this log has two events, so there is nothing to predict.")
     test = judge(bundle.ranker, queries, config)

@@ -1,9 +1,7 @@
 from argparse import Namespace
 
-from rayrec.cluster import ray_session
 from rayrec.commands.shared import settings_of
-from rayrec.console import console, output
-from rayrec.data.preparation.job import Preparation
+from rayrec.console import output
 from rayrec.errors import InputError
 from rayrec.inference.bundle import MANIFEST, find_bundle
 from rayrec.serve.job import check_address, deploy, shelf_for
@@ -20,14 +18,10 @@ def main(options: Namespace) -> None:
     settings = settings_of(options.words, options.target)
     if settings.model or settings.train:
         raise InputError("refresh keeps the winning settings. To change model.* or train.*, use train or tune.")
-    preparation = Preparation.check(settings.data, Location.of(settings.storage))
     if settings.deploy:
         check_address(settings.serve)
-    with ray_session():
-        shards = preparation.shards()
-        console.print(f"Data: {shards.summary.one_line()}")
-        live = refresh_run(run, shards, settings, options.force)
-        output.print(f"Live: {run.folder / 'live'}, version {live['version']}")
-        if settings.deploy:
-            shelf = shelf_for(settings_of(options.words))
-            deploy(shelf, shelf.stage(run.folder, settings.serve))
+    live = refresh_run(run, settings, options.force)
+    output.print(f"Live: {run.folder / 'live'}, version {live['version']}")
+    if settings.deploy:
+        shelf = shelf_for(settings)
+        deploy(shelf, shelf.stage(run.folder, settings.serve))

@@ -6,17 +6,19 @@ from typing import Any
 from rayrec.config.compose import parse_arguments, settings_from
 from rayrec.config.settings import Settings
 from rayrec.data.preparation.job import Preparation
+from rayrec.data.reading.log import Log
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
-INHERITED = ("data", "eval", "search", "rerank", "seed")
+INHERITED = ("data", "eval", "search", "rerank", "serve", "seed")
 
 
 def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
-    """A target that is a run lends its way of reading logs, and its storage."""
+    """A target that is a run, or its `best/` or `live/`, lends its way of reading logs and of serving."""
     values = parse_arguments(words)
     base: dict[str, Any] = {}
-    if target and (file := Location.of(target) / "config.json").exists():
+    files = [folder / "config.json" for folder in (Location.of(target), Location.of(target).parent)] if target else []
+    if file := next((file for file in files if file.exists()), None):
         stored = file.read_json()["settings"]
         base = {key: stored[key] for key in INHERITED} | {"storage": str(file.parent.parent)}
         if "data.path" in values:
@@ -29,7 +31,14 @@ def other_log(words: Sequence[str], target: str) -> tuple[Settings, Preparation]
     if not parse_arguments(words).get("data.path"):
         raise InputError("Name the log with data.path=FILE.")
     settings = settings_of(words, target)
-    return settings, Preparation.check(settings.data.whole(), Location.of(settings.storage))
+    data = settings.data
+    if (
+        data.split == "leave_one_out"
+        and not (log := Log.open(str(data.path), data)).cuts_when_idle
+        and log.key == "user"
+    ):
+        data = data.model_copy(update={"sessions": "user"})  # which the split implied, and `whole` drops the split
+    return settings, Preparation.check(data.whole(), Location.of(settings.storage))
 
 
 def items_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -5,6 +5,7 @@ from typing import Any
 from rayrec.cluster import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
+from rayrec.inference.bundle import MANIFEST
 from rayrec.serve.job import check_address, deploy, shelf_for
 from rayrec.tune.job import Job, refresh_run
 from rayrec.tune.tables import result_rows, results_table
@@ -16,13 +17,14 @@ def main(options: Namespace, searched: bool = True) -> None:
     if settings.deploy:
         check_address(settings.serve)
     with ray_session():
-        run, shards = job.finish()
+        run = job.finish()
         show(run.summary())
         output.print(f"Run: {run.folder}\nReport: {run.folder / 'report.html'}")
         if not settings.deploy:
             output.print(f"Next: rayrec serve {shlex.quote(str(run.folder))}")
             return
-        refresh_run(run, shards, settings)
+        if not (run.folder / "live" / MANIFEST).exists():  # one that exists is this winner's, and may know a newer log
+            refresh_run(run, settings)
         shelf = shelf_for(settings)
         deploy(shelf, shelf.stage(run.folder, settings.serve))
 

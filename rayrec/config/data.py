@@ -33,8 +33,8 @@ class DataConfig(Config):
     """`session`, `user`, `item`, `time`, `price`, `order` and `event`, where the usual names do not match."""
     header: list[str] | None = None
     """Column names for a file that has none."""
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """For a separator other than comma, semicolon, tab or bar."""
+    separator: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
+    """For an ASCII separator other than comma, semicolon, tab or bar."""
     encoding: str = "utf-8"
     """The encoding of text files."""
     time_format: str | None = None

@@ -46,6 +46,7 @@ class ShardSummary(BaseModel):
     queries: dict[Part, int]
     dropped: dict[str, int]
     fingerprint: str
+    split_fingerprint: str  # of which session is in which part
     files: dict[Part, list[str]]
 
     def one_line(self) -> str:
@@ -87,9 +88,9 @@ class Shards:
         earlier = table.filter(pc.is_in(table["last_row"], later["last_row"]))
         return Fold(catalogue, train, queries_of(earlier, later, catalogue, reveal_target_time))
 
-    def queries(self, catalogue: Catalogue) -> Queries:
+    def queries(self, catalogue: Catalogue, reveal_target_time: bool) -> Queries:
         """Every prefix of every session, in the indices of another log's catalogue."""
-        sessions = self.in_terms_of(self._read(PARTS), catalogue)
+        sessions = replace(self.in_terms_of(self._read(PARTS), catalogue), reveal_target_time=reveal_target_time)
         return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool))
 
     def in_terms_of(self, table: pa.Table, catalogue: Catalogue) -> Sessions:

@@ -22,7 +22,9 @@ def by_length(rows: Rows, metric: str) -> Figure:
     for label, row in rows.items():
         bands = {band: result[metric] for band, result in row["by_length"].items() if result["queries"]}
         traces.append({"name": label, "x": list(bands), "y": list(bands.values())})
-    return _figure("By history length", traces, {"title": {"text": "events so far"}, "type": "category"}, metric)
+    return _figure(
+        "By history length", traces, {"title": {"text": "events so far", "standoff": 4}, "type": "category"}, metric
+    )
 
 
 def new_and_all(rows: Rows, metric: str) -> Figure:
@@ -42,11 +44,11 @@ def best_so_far(records: Sequence[Record], metric: str) -> Figure:
         best = list(itertools.accumulate(scores, max))
         traces.append({"name": model, "x": times, "y": best, "mode": "lines", "line": {"shape": "hv", "color": colour}})
         traces.append(_dots(own, times, colour))
-    return _figure("Best so far", traces, {"title": {"text": "seconds"}, "rangemode": "tozero"}, metric)
+    return _figure("Best so far", traces, {"title": {"text": "seconds", "standoff": 4}, "rangemode": "tozero"}, metric)
 
 
 def learning_curves(records: Sequence[Record], metric: str) -> Figure:
-    colours = _colours(records)
+    colours, longest = _colours(records), max(len(record.curve) for record in records)
     traces = [
         {
             "name": record.name,
@@ -59,7 +61,10 @@ def learning_curves(records: Sequence[Record], metric: str) -> Figure:
         for record in records
     ]
     return _figure(
-        "Learning curves; pruned trials are faint", traces, {"title": {"text": "epoch"}, "tickformat": "d"}, metric
+        "Learning curves; pruned trials are faint",
+        traces,
+        {"title": {"text": "epoch", "standoff": 4}, "dtick": max(longest // 10, 1)},
+        metric,
     )
 
 
@@ -107,9 +112,9 @@ def _figure(title: str, traces: list[dict[str, Any]], x_axis: dict[str, Any], me
     layout = {
         "title": {"text": title, "x": 0.02, "font": {"size": 14}},
         "xaxis": grid | x_axis,
-        "yaxis": grid | ({"title": {"text": metric}, "tickformat": ".1%"} if metric else {}),
-        "legend": {"orientation": "h", "y": -0.25},
-        "margin": {"l": 60, "r": 15, "t": 40, "b": 40},
+        "yaxis": grid | ({"title": {"text": metric, "standoff": 12}, "tickformat": ".1%"} if metric else {}),
+        "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
+        "margin": {"l": 75, "r": 15, "t": 40, "b": 40},
         "colorway": COLOURS,
         "font": {"family": "system-ui, sans-serif", "size": 12},
     }

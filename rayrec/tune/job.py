@@ -8,7 +8,6 @@ from typing import Any
 from rayrec.cluster import ray_session, require_shared
 from rayrec.config.settings import Settings
 from rayrec.data.preparation.job import Preparation
-from rayrec.data.shards import Shards
 from rayrec.errors import Failure, InputError
 from rayrec.inference.bundle import MANIFEST
 from rayrec.models import model_names
@@ -38,7 +37,7 @@ class Job:
             raise InputError("data.split=none leaves nothing to validate on. Use temporal, last_days or leave_one_out.")
         self.preparation = Preparation.check(settings.data, Location.of(settings.storage))
 
-    def finish(self) -> tuple[Run, Shards]:
+    def finish(self) -> Run:
         """Prepare, search, refit, test and report, skipping whatever an earlier attempt has done."""
         from rayrec.tune.report import write_report  # these import Ray, which a typo should not wait for
         from rayrec.tune.resources import Plan, cluster_nodes
@@ -77,7 +76,7 @@ class Job:
                     status = "finished"
                 finally:
                     run.update_summary(status=status, trials=_counts(run.records()))
-        return run, shards
+        return run
 
     def _winner(self, record: Record) -> dict[str, Any]:
         recipe = self.spaces[record.model].recipe(record.point)
@@ -89,13 +88,17 @@ class Job:
         return {"model": record.model, "trial": record.name, "valid": record.valid} | described
 
 
-def refresh_run(run: Run, shards: Shards, settings: Settings, force: bool = False) -> dict[str, Any]:
+def refresh_run(run: Run, settings: Settings, force: bool = False) -> dict[str, Any]:
+    # The papers' rule for test sets would drop the very items that a refresh is for.
+    data = settings.data.model_copy(update={"known_items_only": False})
+    preparation = Preparation.check(data, Location.of(settings.storage))
     from rayrec.tune.resources import Plan, cluster_nodes
     from rayrec.tune.stages import refresh, run_stage
 
     with ray_session(), run.exclusive():
         require_shared(run.folder)
-        logger.info("Retraining the winner on all %s events.", f"{shards.summary.events:,}")
+        shards = preparation.shards()
+        logger.info("Retraining the winner on %s", shards.summary.one_line())
         return run_stage(refresh, Plan.for_nodes(cluster_nodes(), settings.resources, 1), run, shards, settings, force)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import tempfile
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ def trials_csv(records: list[Record], metric: str) -> str:
 
 def report_html(name: str, summary: dict[str, Any], spaces: Mapping[str, Space], records: list[Record]) -> str:
     metric, rows = summary["metric"], result_rows(summary)
-    searched = [entry["model"] for entry in summary["leaderboard"] if spaces[entry["model"]].ranges]
+    trials = Counter(record.model for record in records if record.curve)
+    searched = [entry["model"] for entry in summary["leaderboard"] if trials[entry["model"]] > 1]
     pages = jinja2.Environment(loader=jinja2.PackageLoader("rayrec.tune", "."), autoescape=True)
     return pages.get_template("report.html").render(
         name=name,

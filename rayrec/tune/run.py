@@ -61,7 +61,10 @@ def identity_of(settings: Settings, spaces: Mapping[str, Space], shards: Shards)
     """All that makes two trials comparable. The budget is not part of it."""
     data = settings.data.model_dump(include={"split", "valid_share", "test_share", "test_days", "train_share"})
     identity = {"models": sorted(spaces), "seed": settings.seed, "search.metric": settings.search.metric}
-    identity |= {"data.fingerprint": shards.summary.fingerprint, "data.queries": shards.summary.queries}
+    identity |= {
+        "data.fingerprint": shards.summary.fingerprint,
+        "data.split_fingerprint": shards.summary.split_fingerprint,
+    }
     for section, values in (("data", data), ("eval", dict(settings.eval)), ("rerank", dict(settings.rerank))):
         identity |= {f"{section}.{key}": value for key, value in values.items()}
     for name, space in spaces.items():
@@ -92,6 +95,8 @@ class Run:
             raise InputError(f"{self.folder} exists and is not a run. Choose another name=.")
         config = {"format": FORMAT, "settings": settings.model_dump(), "identity": identity}
         (self.folder / "config.json").write_json(config)
+        if all(record.state == "failed" for record in self.records()):  # the user may have mended the cause
+            (self.folder / "trials").remove()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

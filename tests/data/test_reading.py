@@ -32,7 +32,7 @@ def with_times(spell):
 def sessions(path, **settings):
     log = Log.open(str(path), config := DataConfig(**settings))
     rows = pa.concat_tables(table for index in range(len(log.sources)) for table in log.events(index))
-    _, prices = price_table(config, log) or (None, None)
+    _, prices = price_table(config, log)
     return sessionize(rows, 1800 * 10**6 if log.cuts_when_idle else None, config.collapse_repeats, prices)
 
 
@@ -118,6 +118,18 @@ def test_other_containers_give_the_same_events(read, is_clean, tmp_path):
     assert is_clean(sessions(tmp_path / "par*" / "*.?sv"))
 
 
+def test_a_folder_or_glob_reads_what_it_names_once_and_skips_no_log(tmp_path):
+    for name in ("a/x/1.csv", "a/2.csv.1", "b/x/3.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"session,item\ns,{name}\n")
+    assert clicks(sessions(tmp_path / "a")) == {"s": ["a/2.csv.1", "a/x/1.csv"]}
+    assert clicks(sessions(tmp_path / "b*" / "**" / "*.csv")) == {"s": ["b/x/3.csv"]}
+    for name, message in (("a/4.zip", "unpack it"), ("b/x/3.csv.gz", "beside its unpacked copy")):
+        (tmp_path / name).touch()
+        with pytest.raises(InputError, match=message):
+            sessions(tmp_path / name[0])
+
+
 def test_the_machines_time_zone_changes_nothing(read):
     with environment({"TZ": "America/Los_Angeles"}):
         time.tzset()
@@ -179,9 +191,10 @@ def test_a_login_keeps_a_session_whole_and_a_shared_session_id_does_not_mix_user
 
 
 def test_event_types_repeats_and_an_item_table(read, tmp_path):
-    (tmp_path / "items.csv").write_text("Product ID;Price\na;2,5\nb;\n")
+    (tmp_path / "items-1.csv").write_text("item,price\nb,\n")
+    (tmp_path / "items-2.csv").write_text("Product ID;Price\na;2,5\n")
     log = "session,item,event\n1,a,View\n1,a,view\n1,x,remove\n1,b,view\n2,b,view\n"
-    table = read(log, events=["view"], collapse_repeats=True, items_path=str(tmp_path / "items.csv"))
+    table = read(log, events=["view"], collapse_repeats=True, items_path=str(tmp_path / "items-*.csv"))
     assert clicks(table) == {"1": ["a", "b"], "2": ["b"]}
     assert clicks(table, "price")["1"] == [2.5, None]
 
@@ -207,6 +220,10 @@ REFUSED = {
     text(
         [("s", "a", "01/02/2024", 1), ("s", "b", "03/04/2024", 1)]
     ): "day-first and month-first.*data.time_format=%d/%m/%Y",
+    text([*ROWS, ("NULL", "a", START, 1)]): "line 14: column 'session_id': 'NULL' is empty",
+    text([("s", "a", "2024-07-31 08:26:00 BST", 1)]): "line 2: column 'timestamp'",
+    'session,item,query\n1,a,x\n1,b,"red shoes\n1,c,y\n2,d,z\n': "line 3: column 'query' opens a quote",
+    'session,query,item\n1,"red,a\n1,x,b\n1,"blue,c\n': "line 2: column 'query' opens a quote",
     text([("s", "a", 45321.5, 1)]): "data.time_format=excel",
     '{"session": 1, "item": 2}\n{"session": 1, "ite\n': "line 2: not valid JSON",
     "session,item\n1,café\n".encode("cp1252"): "data.encoding",

@@ -37,6 +37,14 @@ def test_a_resumed_search_keeps_its_rungs_and_does_not_repeat_the_default(tmp_pa
     assert searcher.suggest("over budget") == searcher.FINISHED
 
 
+def test_a_run_whose_trials_all_failed_starts_afresh(tmp_path):
+    run = Run(Location.of(tmp_path))
+    run.begin(Settings(), {})
+    run.add(Record(number=0, model="sr_ian", point={}, state="failed"))
+    run.begin(Settings(), {})
+    assert run.records() == []
+
+
 @pytest.mark.parametrize(
     ("nodes", "trials", "expected"),
     [

@@ -79,6 +79,10 @@ def checksum(sessions: pa.Table, timed: bool) -> int:
     return int(_mix(hashes, events_of(sessions, "time").to_numpy() * timed).sum())
 
 
+def split_checksum(sessions: pa.Table) -> int:
+    return int(_mix(_text_hashes(sessions["session"]), sessions["part"].to_numpy()).sum())
+
+
 def _codes(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Numbers in order of first appearance, and -1 for null."""
     return pc.index_in(texts, pc.unique(texts).drop_null()).fill_null(-1).to_numpy().astype(np.int64)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections import Counter
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -41,9 +42,12 @@ class Preparation:
         if test and (differing := log.columns.keys() ^ test.columns.keys()):
             raise InputError(f"Only one of data.path and data.test_path has a column for {', '.join(differing)}.")
         files = [source.table.file for one in (log, test) if one for source in one.sources]
-        price_file, prices = price_table(config, log) or (None, None)
-        logger.info("Columns: %s", ", ".join(f"{role}={name}" for role, name in log.columns.items()))
-        return cls(config, storage, log, test, prices, files + ([price_file] if price_file else []))
+        for shared in Counter(map(str, files)) - Counter(set(map(str, files))):
+            raise InputError(f"{shared} is in both data.path and data.test_path.")
+        price_files, prices = price_table(config, log)
+        mapping = ", ".join(f"{role}={name}" for role, name in log.columns.items())
+        logger.info("Columns: %s%s", mapping, f" (in {len(files)} files)" if len(files) > 1 else "")
+        return cls(config, storage, log, test, prices, files + price_files)
 
     def shards(self, events_per_shard: int = EVENTS_PER_SHARD) -> Shards:
         """From the cache, which is keyed by content and settings, or else prepared on the running Ray."""

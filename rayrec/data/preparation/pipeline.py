@@ -104,6 +104,7 @@ class Pipeline:
             "queries": {part: sum(file["events"] for file in by_part[part]) - opened[part] for part in PARTS},
             "dropped": dict(self.dropped),
             "fingerprint": f"{sum(checksum for _, checksum in written) % 2**64:016x}",
+            "split_fingerprint": f"{sum(_survey(self.sessions, blocks.split_checksum)) % 2**64:016x}",
             "files": {part: [file["name"] for file in by_part[part]] for part in PARTS},
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rayrec.config.data import Role
 from rayrec.data.reading.formats import literal
 
-NO_VALUE = "('', 'NA', 'N/A', 'n/a', 'NaN', 'nan', 'null', 'NULL', 'None')"
+NO_VALUE = r"('', '\N', 'NA', 'N/A', 'n/a', 'NaN', 'nan', 'null', 'NULL', 'None')"
 PRICE = r"TRY_CAST(if(contains(price, ','), regexp_replace(price, '^(\d+),(\d\d?)$', '\1.\2'), price) AS FLOAT)"
 MANGLED = r"contains({0}, chr(10)) OR (contains({0}, '+') AND regexp_matches({0}, '^\d([.,]\d+)?[eE]\+\d+$'))"
 NOT_AN_ID = "is not an id; a spreadsheet or a stray quote may have changed it"
@@ -16,7 +16,7 @@ def typing_query(columns: Mapping[Role, str], key: Role, time_sql: str, event_ty
     checks: list[tuple[Role, str, str]] = [
         ("item", "coalesce(item, '') = ''", "is empty"),
         ("item", MANGLED.format("item"), NOT_AN_ID),
-        (key, "coalesce(key, '') = ''", "is empty"),
+        (key, f"coalesce(key, '') IN {NO_VALUE}", "is empty"),
         (key, MANGLED.format("key"), NOT_AN_ID),
         ("time", "typed_time IS NULL", "is not a time that rayrec knows; data.time_format can say how to read it"),
         ("price", f"price NOT IN {NO_VALUE} AND NOT coalesce(isfinite(typed_price), false)", "is not a plain number"),

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import re
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from pyarrow import fs
@@ -11,6 +12,7 @@ from rayrec.errors import InputError
 from rayrec.storage import Location
 
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+UNREADABLE = (".xls", ".xlsx", ".zip", ".7z", ".xz")
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".inter", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
 
 
@@ -21,12 +23,18 @@ def find_files(path: str, setting: str) -> list[Location]:
     if kind == fs.FileType.File:
         return [where]
     if kind == fs.FileType.Directory:
-        files = [file for file in _walk(where) if suffix(file) in TABLES]
+        # An archive is kept so that it is refused, and `clicks.csv.1` is a log too.
+        files = [
+            file for file in _walk(where) if set(PurePosixPath(file.name.lower()).suffixes) & {*TABLES, *UNREADABLE}
+        ]
         files = [file for file in files if suffix(file) == ".inter"] or files
     else:
         files = _glob(where)
     if not files:
         raise InputError(f"{setting}: {_why_nothing(where, kind)}")
+    paths = {file.path for file in files}
+    for twin in paths & {path + ending for path in paths for ending in COMPRESSED}:
+        raise InputError(f"{setting}: {twin} lies beside its unpacked copy. Name one of them, as with a glob.")
     return sorted(
         files, key=lambda file: [int(s) if i % 2 else s for i, s in enumerate(re.split("([0-9]+)", file.path))]
     )
@@ -61,13 +69,19 @@ def _glob(pattern: Location) -> list[Location]:
     rest = pattern.path[len(folder.path) :].lstrip("/")
     if not re.search(r"[*?\[]", rest):
         return []
-    if "**" in rest:
-        return [file for file in _walk(folder) if PurePosixPath(file.path).match(rest.rpartition("**/")[2])]
     matches = [folder]
     for part in rest.split("/"):
         folders = [match for match in matches if not match.info().is_file]
-        matches = [child for one in folders for child in one.children() if PurePosixPath(child.name).match(part)]
+        if part == "**":
+            matches = list({below.path: below for one in folders for below in _with_descendants(one)}.values())
+        else:
+            matches = [child for one in folders for child in one.children() if fnmatchcase(child.name, part)]
     return [match for match in matches if match.info().is_file]
+
+
+def _with_descendants(where: Location) -> list[Location]:
+    children = [] if where.info().is_file else where.children()
+    return [where, *(below for child in children for below in _with_descendants(child))]
 
 
 def _why_nothing(where: Location, kind: fs.FileType) -> str:

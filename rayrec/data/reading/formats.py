@@ -13,12 +13,13 @@ from typing import Protocol
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from rayrec.config.data import DataConfig
 from rayrec.data.reading.columns import USUAL_NAMES, candidates
-from rayrec.data.reading.files import suffix
+from rayrec.data.reading.files import UNREADABLE, suffix
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
@@ -37,7 +38,7 @@ class Table(Protocol):
 def open_table(file: Location, config: DataConfig) -> Table:
     if suffix(file) in (".parquet", ".pq"):
         return Parquet(file)
-    if suffix(file) in (".xls", ".xlsx", ".zip", ".7z", ".xz"):
+    if suffix(file) in UNREADABLE:
         raise InputError(f"{file}: unpack it, or save it as CSV or Parquet.")
     with io.TextIOWrapper(file.filesystem.open_input_stream(file.path), config.encoding, errors="replace") as text:
         head = [line.lstrip("\ufeff") for line in itertools.islice(iter(lambda: text.readline(1 << 22), ""), 200)]
@@ -90,8 +91,22 @@ class Delimited:
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         options = {"delimiter": self.separator, "newlines_in_values": True}
         for rows in _read_text(self.file, self.encoding, self.skipped, self.names, names, options):
+            self._refuse_swallowed_rows(rows)
             cleaned = ", ".join(f"{_unpadded(quoted(name))} AS {quoted(name)}" for name in names)
-            yield sql(f"SELECT {cleaned}, _line, _fault FROM rows", rows)
+            yield sql(f"SELECT {cleaned}, _line, _fault FROM rows", rows.select([*names, "_line", "_fault"]))
+
+    def _refuse_swallowed_rows(self, rows: pa.Table) -> None:
+        """A quote that is never closed turns the rows after it into one cell, which has their separators."""
+        for name in rows.column_names[:-2]:
+            if not pc.any(spans_lines := pc.match_substring(rows[name], "\n")).as_py():
+                continue
+            cells, lines = rows[name].filter(spans_lines), rows["_line"].filter(spans_lines)
+            swallowed = pc.count_substring_regex(cells, r"\n[^\r\n]").to_numpy()
+            separators = pc.count_substring(cells, self.separator).to_numpy()
+            for index in np.flatnonzero((swallowed > 0) & (separators == swallowed * (len(self.names) - 1))):
+                raise InputError(
+                    f"{self.file}, line {lines[index]}: column {name!r} opens a quote and does not close it."
+                )
 
 
 class JsonLines:
@@ -163,7 +178,9 @@ def _read_text(
                 use_threads=False, block_size=BLOCK_BYTES, skip_rows=skipped, column_names=header, encoding=encoding
             ),
             pyarrow.csv.ParseOptions(ignore_empty_lines=False, invalid_row_handler=set_aside, **options),
-            pyarrow.csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(header, pa.binary()) | dict.fromkeys(names, pa.string())
+            ),
         )
     except pa.ArrowInvalid as error:
         if "Empty CSV file" in str(error) or "Could not skip" in str(error):

@@ -115,29 +115,28 @@ class Log:
                 )
 
 
-def price_table(config: DataConfig, log: Log) -> tuple[Location, pa.Table] | None:
-    """Items and their prices from `data.items_path`, or from the `.item` file beside a RecBole log."""
+def price_table(config: DataConfig, log: Log) -> tuple[list[Location], pa.Table | None]:
+    """The files of `data.items_path`, or the `.item` file beside a RecBole log, and their items and prices."""
     first = log.sources[0].table.file
     beside = first.parent / (first.name.partition(".inter")[0] + ".item")
-    if not config.items_path and not (suffix(first) == ".inter" and beside.exists()):
-        return None
-    file = find_files(config.items_path, "data.items_path")[0] if config.items_path else beside
-    source = _source(file, ["item", "price"], DataConfig(encoding=config.encoding))
-    if len(source.columns) < 2:
-        if config.items_path:
-            raise InputError(
-                f"data.items_path: {file} needs the columns item_id and price, and has {source.table.names}."
-            )
-        return None
-    query = f"SELECT *, {PRICE} AS value FROM rows WHERE price NOT IN {NO_VALUE} OR _fault IS NOT NULL"
-    tables = [sql(query, texts) for texts in source.texts()]
-    if not tables:
-        raise InputError(f"{file} has a header but no rows.")
-    prices = pa.concat_tables(tables)
-    if not config.allow_bad_rows and (bad := prices.filter(pc.is_null(prices["value"])).slice(0, 1).to_pylist()):
+    files = [beside] if suffix(first) == ".inter" and beside.exists() else []
+    files = find_files(config.items_path, "data.items_path") if config.items_path else files
+    tables = []
+    for file in files:
+        source = _source(file, ["item", "price"], DataConfig(encoding=config.encoding))
+        if len(source.columns) == 2:
+            tables += [_prices(texts, source, config.allow_bad_rows) for texts in source.texts()]
+        elif config.items_path:
+            raise InputError(f"data.items_path: {file} needs the columns item_id and price: {source.table.names}.")
+    return files, pa.concat_tables(tables) if tables else None
+
+
+def _prices(texts: pa.Table, source: Source, allow_bad_rows: bool) -> pa.Table:
+    prices = sql(f"SELECT *, {PRICE} AS value FROM rows WHERE price NOT IN {NO_VALUE} OR _fault IS NOT NULL", texts)
+    if not allow_bad_rows and (bad := prices.filter(pc.is_null(prices["value"])).slice(0, 1).to_pylist()):
         fault = bad[0]["_fault"] or f"column {source.columns['price']!r}: {bad[0]['price']!r} is not a plain number"
-        raise InputError(f"{file}, line {bad[0]['_line']}: {fault}.")
-    return file, prices.select(["item", "value"]).drop_null()
+        raise InputError(f"{source.table.file}, line {bad[0]['_line']}: {fault}.")
+    return prices.select(["item", "value"]).drop_null()
 
 
 def _source(file: Location, roles: Sequence[Role], config: DataConfig) -> Source:

@@ -24,7 +24,9 @@ NUMBER = "TRY_CAST(time AS DOUBLE)"
 # Since 1973, the size of a Unix time gives away its unit.
 UNIX_TIME = f"""{NUMBER} * CASE WHEN abs({NUMBER}) < 1e11 THEN 1e6 WHEN abs({NUMBER}) < 1e14 THEN 1e3
     WHEN abs({NUMBER}) < 1e17 THEN 1 ELSE 1e-3 END"""
-ISO_TIME = r"CASE WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) END"
+# A zone must be UTC or an offset, because abbreviations are ambiguous: BST is both British and Bangladeshi.
+ISO_SHAPE = r"^\d{4}[-/][-+/:.T \d]+(Z|UTC|GMT)?$"
+ISO_TIME = f"CASE WHEN regexp_matches(time, '{ISO_SHAPE}') THEN epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) END"
 UNIX_OR_ISO = f"coalesce(TRY_CAST({UNIX_TIME} AS BIGINT), {ISO_TIME})"
 
 
@@ -64,7 +66,7 @@ def _without_ambiguity(sample: pa.Table, column: str) -> str | None:
     def holds_for_most(condition: str) -> bool:
         return sql(f"SELECT count(*) FILTER ({condition}) * 2 > count(*) FROM rows", sample)[0][0].as_py()
 
-    for compact, digits in (("%Y%m%d", 8), ("%Y%m%d%H%M%S", 14)):
+    for compact, digits in (("%Y%m%d", 8), ("%Y%m%d%H%M", 12), ("%Y%m%d%H%M%S", 14)):
         if holds_for_most(f"length(time) = {digits} AND year(try_strptime(time, '{compact}')) BETWEEN 1990 AND 2100"):
             return _strptime(compact)
     if sql(f"SELECT min({NUMBER}) > 32000 AND max({NUMBER}) < 55000 FROM rows", sample)[0][0].as_py():
