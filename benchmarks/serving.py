@@ -46,7 +46,9 @@ def run(bench):
     bodies.write_text("\n".join(json.dumps({"items": prefix, "k": 20}) for prefix in prefixes))
     with ray_session():
         serve.run(Plain.bind(str(bundles["sr_ian"])), logging_config={"log_level": "ERROR"})
-        plain, plain_lone = _saturated(bodies), _wrk(bodies, 1)
+        # Its router backs off when many requests wait, so it gets the load that suits it best.
+        plain = max((_wrk(bodies, connections) for connections in (4, 4, 16, CONNECTIONS)), key=lambda one: one["rps"])
+        plain_lone = _wrk(bodies, 1)
         report(model="sr_ian, plain Ray Serve", rps=plain["rps"], lone_ms=plain_lone["p50"])
         serve.shutdown()
         for name, path in bundles.items():

@@ -26,9 +26,10 @@ CASES = [
 ]
 
 
-def run(bench):
+def run(bench, *logs):
     torch.set_num_threads(1)
-    for log, window, rivals in [("diginetica", 20, {"sr_ian": "gc_san"})] if bench.quick else CASES:
+    cases = [case for case in CASES if not logs or case[0] in logs]
+    for log, window, rivals in [("diginetica", 20, {"sr_ian": "gc_san"})] if bench.quick else cases:
         fold, known = bench.fold(log, queries=4096), {}
         with tempfile.TemporaryDirectory() as folder:
             peers.export(Path(folder), fold, window, examples=8192)

@@ -8,7 +8,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
 from rayrec.tune.searcher import RunSearcher
 
-REDUCTION_FACTOR = 3
+REDUCTION_FACTOR = 8  # high, because the first epoch's score ranks trials almost as the last one's does
 
 
 class PerModelASHA(FIFOScheduler):
