@@ -19,6 +19,9 @@ WARM_UP, BATCHES, ASKED = 2, 8, 2000
 
 
 class Stopwatch(Callback):
+    def __deepcopy__(self, memo):
+        return self  # RecTools copies its trainer
+
     def on_train_batch_start(self, trainer, module, batch, index):
         if index == WARM_UP:
             self.began, self.targets = time.process_time(), 0

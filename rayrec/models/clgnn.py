@@ -12,8 +12,10 @@ from rayrec.data.catalogue import Shape
 from rayrec.models.base import Network, NetworkConfig
 from rayrec.models.graph import GraphReadout, SessionGraph
 from rayrec.models.layers import masked_softmax, small_embedding
+from rayrec.models.softmax import ChunkedSoftmax
 
 LOG_VARIANCE_BOUND = 4.0
+ANCHORS = 512  # the contrastive mean runs over a sample of a step's items; all pairs would double the step's cost
 
 
 class CLGNNConfig(NetworkConfig):
@@ -56,9 +58,11 @@ class CLGNN(Network):
         if self.config.contrastive == "none":
             return 0.0
         vectors = F.normalize(self.items(items.unique()), dim=-1)
-        # cos(xᵢ, xᵢ) = 1 is the largest logit of its row, so the terms are at most 1 and need no shifting.
-        terms = torch.exp(((vectors @ vectors.T).fill_diagonal_(-torch.inf) - 1) / self.config.temperature)
-        loss = terms.sum(-1).float().log1p().mean()
+        # Each item is its own positive, at cos(xᵢ, xᵢ) = 1, and all the others are its negatives.
+        own = torch.randperm(len(vectors), device=vectors.device)[:ANCHORS]
+        sharpness = vectors.new_full((len(own),), 1 / self.config.temperature)
+        anchors = vectors[own] * sharpness[:, None]
+        loss = ChunkedSoftmax.apply(anchors, sharpness, vectors, vectors.new_zeros(len(vectors)), own) / len(own)
         if self.uncertainty is None:
             return self.config.delta * loss
         log_variance = LOG_VARIANCE_BOUND * torch.tanh(self.uncertainty)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.data.catalogue import Shape
-from rayrec.training import losses
+from rayrec.models import softmax
 from rayrec.training.examples import Examples
 from rayrec.training.loop import Diverged
 from rayrec.training.negatives import NegativeSampler
@@ -31,11 +31,11 @@ def test_an_epoch_has_every_target_once_after_its_own_history(name, lengths):
 
 
 def test_the_chunked_softmax_has_the_loss_and_gradients_of_cross_entropy(monkeypatch):
-    monkeypatch.setattr(losses, "LOGITS_PER_CHUNK", 1)
+    monkeypatch.setattr(softmax, "LOGITS_PER_CHUNK", 1)
     torch.manual_seed(0)
     queries, vectors = torch.randn(150, 8, requires_grad=True), torch.randn(30, 8, requires_grad=True)
     targets = torch.randint(30, (150,))
-    chunked = losses.ChunkedSoftmax.apply(
+    chunked = softmax.ChunkedSoftmax.apply(
         queries, (queries * vectors[targets]).sum(1), vectors, torch.zeros(30), targets
     )
     plain = F.cross_entropy(queries @ vectors.T, targets, reduction="sum")
