@@ -61,10 +61,10 @@ def run(bench):
 
 def _saturated(bodies):
     _wrk(bodies, CONNECTIONS, seconds=2)
-    return _wrk(bodies, CONNECTIONS, seconds=6)
+    return _wrk(bodies, CONNECTIONS, seconds=4)
 
 
-def _wrk(bodies, connections, seconds=4, pause_ms=0):
+def _wrk(bodies, connections, seconds=3, pause_ms=0):
     script = bodies.with_suffix(".lua")
     script.write_text(
         SCRIPT % (bodies, f"function delay() return math.random() * {2 * pause_ms} end" if pause_ms else "")

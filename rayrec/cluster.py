@@ -3,6 +3,8 @@
 import logging
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -41,6 +43,10 @@ def ray_session() -> Iterator[None]:
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
             with environment(PRIVATE_ENVIRONMENT | {"HOME": stack.enter_context(_home_without_probes())}):
                 context = ray.init(address="local", **options)
+            started = ray._private.worker._global_node.all_processes.values()
+            pids = [str(info.process.pid) for group in started for info in group]
+            reaper = [sys.executable, "-m", "rayrec.reaper", *pids]
+            stack.enter_context(subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True))
             logger.info("Started a private Ray. Dashboard: http://%s (token: ~/.ray/auth_token)", context.dashboard_url)
         else:
             try:

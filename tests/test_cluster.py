@@ -54,7 +54,7 @@ def test_the_head_script_and_the_serve_config_serve_a_run(finished, tmp_path):
             f"--address=http://127.0.0.1:{dashboard}",
         ]
         wait_for(lambda: listens(dashboard) and subprocess.run(deploy, env=environment(**user)).returncode == 0)
-        wait_for(lambda: listens(port) and httpx.get(f"http://127.0.0.1:{port}/ready").status_code == 200)
+        wait_for(lambda: listens(port) and httpx.get(f"http://127.0.0.1:{port}/ready", timeout=120).status_code == 200)
         assert (
             httpx.post(f"http://127.0.0.1:{port}/recommend", json={"items": []}).json()["version"]
             == load(finished).version

@@ -52,6 +52,7 @@ def test_help_imports_nothing_heavy(name):
     ],
 )
 def test_bad_input_exits_2_with_one_message_before_ray_starts(words, message, shop, capsys, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setitem(sys.modules, "ray", None)  # so that importing it fails
     assert run(words.format(shop=shop).split()) == 2
     errors = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("Columns:")]

@@ -1,5 +1,8 @@
 """The second stage: a small network that reorders a shortlist by count and repeat features."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,6 +16,17 @@ from rayrec.models.counts import Neighbours, Occurrences, Stored
 
 NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
 QUERIES_PER_STEP, EPOCHS = 128, 4
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Steps this small gain nothing from threads, which on a busy machine spend minutes waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Reranker(nn.Module):
@@ -66,6 +80,7 @@ class Reranker(nn.Module):
         new_scores[listed] = self(table.flatten(0, 1).index_select(0, torch.from_numpy(np.flatnonzero(listed)))).numpy()
         promote(scores, shortlists, new_scores)
 
+    @_one_thread()
     def learn(self, table: Tensor, listed: Tensor, answers: Tensor) -> None:
         """Fit a softmax over each query's candidates, of which number `answers` was clicked."""
         some = torch.randperm(len(table))[:4096]
