@@ -26,11 +26,13 @@ CASES = [
 ]
 
 
-def run(bench, *logs):
+def run(bench, *only):
+    """`only` names logs, and optionally models."""
     torch.set_num_threads(1)
-    cases = [case for case in CASES if not logs or case[0] in logs]
+    cases = [case for case in CASES if not only or case[0] in only]
     for log, window, rivals in [("diginetica", 20, {"sr_ian": "gc_san"})] if bench.quick else cases:
         fold, known = bench.fold(log, queries=4096), {}
+        rivals = {name: rival for name, rival in rivals.items() if name in only} or rivals
         with tempfile.TemporaryDirectory() as folder:
             peers.export(Path(folder), fold, window, examples=8192)
             for name, rival in rivals.items():

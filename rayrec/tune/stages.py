@@ -90,6 +90,7 @@ def _second_stage(bundle: Bundle, fold: Fold, settings: Settings) -> Verdict:
 
 def _refit(bundle: Bundle, fold: Fold, epochs: int, device: torch.device) -> Bundle:
     """The same settings on other sessions. The reranker counts again and keeps what it learned."""
+    bundle.model.eval()  # lets go of the former model's ranking tables, which are twice its size
     *_, model = itertools.islice(bundle.recipe.fit(fold.catalogue.shape, fold.train, device), epochs)
     if bundle.reranker is not None:
         bundle.reranker.observe(fold.train, fold.catalogue.shape.items)
