@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -84,4 +85,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main(*command: str) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job starts with it ignored
     sys.exit(run([*command, *sys.argv[1:]]))
