@@ -112,9 +112,6 @@ class Run:
                 raise InputError(f"Another command is working on {self.folder}.") from None
             yield
 
-    def settings(self) -> dict[str, Any]:
-        return self._config()["settings"]
-
     def records(self) -> list[Record]:
         files = (self.folder / "trials").children()
         return sorted((Record(**file.read_json()) for file in files), key=lambda record: record.number)
