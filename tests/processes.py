@@ -13,11 +13,12 @@ from types import SimpleNamespace
 import psutil
 
 RAY = str(Path(sys.executable).with_name("ray"))
+# Between Ray's own ranges, and below the system's, from which any new connection could take a port before we bind it.
+PORTS = iter(range(21000, 30000))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    return next(port for port in PORTS if not listens(port))
 
 
 def wait_for(condition, seconds=180):

@@ -1,7 +1,6 @@
 """Building the Serve application, and rolling it out."""
 
 import logging
-import socket
 import sys
 import time
 import urllib.request
@@ -9,6 +8,7 @@ from typing import Any
 
 import ray
 from ray import serve
+from ray.serve._private.haproxy import haproxy_metrics_auth_required
 from ray.serve.config import AutoscalingConfig
 from ray.serve.context import _get_global_client
 
@@ -44,8 +44,9 @@ def roll_out(shelf: Shelf, release: Release) -> str:
     require_shared(shelf.folder)
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     if _get_global_client(raise_if_no_controller_running=False) is None:
-        # HAProxy's metrics have a fixed port, which two private servers on one machine would both want.
-        variables = FAST_INGRESS | ({"RAY_SERVE_HAPROXY_METRICS_PORT": str(_free_port())} if is_private() else {})
+        # Two private servers on one machine would want the same port for HAProxy's metrics, so the system picks one.
+        any_port = is_private() and haproxy_metrics_auth_required()  # without a token, HAProxy refuses port 0
+        variables = FAST_INGRESS | ({"RAY_SERVE_HAPROXY_METRICS_PORT": "0"} if any_port else {})
         controller = {"runtime_env": {"env_vars": variables}} if sys.platform == "linux" else None
         serve.start(http_options={"host": config.host, "port": config.port}, controller_options=controller)
     host, port = _listening_on()
@@ -97,11 +98,6 @@ def _application(shelf: Shelf, release: Release) -> serve.Application:
         ),
     )
     return deployment.bind(shelf, release, key_digest(host, config.public))
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def _listening_on() -> tuple[str, int]:
