@@ -14,15 +14,9 @@ INHERITED = ("data", "eval", "search", "rerank", "serve", "seed")
 
 
 def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
-    """A target that is a run, or its `best/` or `live/`, lends its way of reading logs and of serving."""
-    values = parse_arguments(words)
-    base: dict[str, Any] = {}
-    files = [folder / "config.json" for folder in (Location.of(target), Location.of(target).parent)] if target else []
-    if file := next((file for file in files if file.exists()), None):
-        stored = file.read_json()["settings"]
-        base = {key: stored[key] for key in INHERITED} | {"storage": str(file.parent.parent)}
-        if "data.path" in values:
-            base["data"]["test_path"] = None
+    values, base = parse_arguments(words), _inherited(Location.of(target)) if target else {}
+    if base and "data.path" in values:
+        base["data"]["test_path"] = None
     return settings_from(values, base)
 
 
@@ -45,3 +39,14 @@ def items_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """An item's id may hold "=" too, so a word is a setting only if it starts with a setting's name."""
     settings = [word for word in words if "=" in word and word.split("=")[0].split(".")[0] in Settings.model_fields]
     return [word for word in words if word not in settings], settings
+
+
+def _inherited(target: Location) -> dict[str, Any]:
+    """A run, or its `best/` or `live/`, lends its way of reading logs and of serving."""
+    from rayrec.tune.run import Run  # this imports torch, which commands with no target are spared
+
+    for run in (Run(target), Run(target.parent)):
+        if run.exists():
+            stored = run.config()["settings"]
+            return {key: stored[key] for key in INHERITED} | {"storage": str(run.folder.parent)}
+    return {}

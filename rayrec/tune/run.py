@@ -83,10 +83,13 @@ class Run:
             Location.of(settings.storage) / (settings.name or f"{label.replace(',', '+').replace(' ', '')}-{digest}")
         )
 
+    def exists(self) -> bool:
+        return (self.folder / "config.json").exists()
+
     def begin(self, settings: Settings, identity: dict[str, Any]) -> None:
         """Start the run, or resume it if it is the same search."""
-        if (self.folder / "config.json").exists():
-            before = self._config()["identity"]
+        if self.exists():
+            before = self.config()["identity"]
             changed = [key for key in before | identity if before.get(key) != identity.get(key)]
             if changed:
                 differences = "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in changed[:8])
@@ -150,7 +153,5 @@ class Run:
         (self.folder / "summary.json").write_json(summary)
         return summary
 
-    def _config(self) -> dict[str, Any]:
-        if not (self.folder / "config.json").exists():
-            raise InputError(f"{self.folder} is not a run: it has no config.json.")
+    def config(self) -> dict[str, Any]:
         return read_versioned(self.folder / "config.json", FORMAT)
