@@ -35,8 +35,9 @@ def batch_of(clicks, **context):
 
 
 def fold_of(sessions, items, held_out=0.2):
-    is_late = np.repeat(np.arange(len(sessions)) >= len(sessions) * (1 - held_out), sessions.lengths)
-    train = sessions.select(~is_late)
+    is_early = np.arange(len(sessions)) < len(sessions) * (1 - held_out)
+    is_late = np.repeat(~is_early, sessions.lengths)
+    train = Sessions(sessions.events[~is_late], offsets_of(sessions.lengths[is_early]), sessions.users[is_early])
     ids, users = pa.array([f"i{item}" for item in range(items)]), pa.array([f"u{user}" for user in range(5)])
     return Fold(
         describe(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late)

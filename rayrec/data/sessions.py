@@ -80,12 +80,6 @@ class Sessions:
         session = self.session_of(targets)
         return Histories(self.events, self.offsets[session], targets, self.users[session], self.time_of_asking(targets))
 
-    def select(self, keep: np.ndarray) -> Self:
-        """Only the events that `keep` marks, without the sessions that this empties."""
-        lengths = np.diff(offsets_of(keep)[self.offsets])
-        alive = lengths > 0
-        return replace(self, events=self.events[keep], offsets=offsets_of(lengths[alive]), users=self.users[alive])
-
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
