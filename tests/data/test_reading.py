@@ -5,6 +5,7 @@ import json
 import random
 import time
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
@@ -155,6 +156,21 @@ def test_ids_are_kept_exactly(read):
 def test_ids_may_turn_from_digits_to_letters_after_a_million_rows(read):
     table = read("session,item\n" + "1,007\n" * 1_000_001 + "2,abc\n")
     assert [row[-1].as_py()["item"] for row in table["events"]] == ["007", "abc"]
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet", "log.jsonl"])
+def test_a_file_that_several_threads_read_keeps_its_order(tmp_path, name):
+    ids = [str(row) for row in range(600_000)]
+    log = pd.DataFrame({"session": "s", "item": ids, "kind": "view"})
+    writers = {"log.csv": partial(log.to_csv, index=False), "log.parquet": log.to_parquet}
+    writers.get(name, partial(log.to_json, orient="records", lines=True))(tmp_path / name)
+    table = sessions(tmp_path / name, where="kind IN ('view', 'a', 'b', 'c', 'd', 'e', 'f')")
+    assert table["events"][0].values.field("item").equals(pa.array(ids))
+
+
+def test_the_first_bad_row_of_a_large_file_is_the_one_named(read):
+    with pytest.raises(InputError, match="line 400002: column 'item'"):
+        read("session,item\n" + "1,a\n" * 400_000 + "1,\n" * 400_000)
 
 
 def test_order_is_time_then_the_order_column_then_the_file(read, tmp_path):

@@ -38,7 +38,7 @@ def typing_query(columns: Mapping[Role, str], key: Role, time_sql: str, event_ty
                 TRY_CAST("order" AS DOUBLE) AS typed_order
             FROM rows)
         SELECT coalesce(key, '') AS key, known_user AS "user", item, typed_time AS time, typed_price AS price,
-            typed_order AS "order",
+            typed_order AS "order", row, _line,
             coalesce(_fault, CASE {faults} END) AS fault,
             CASE WHEN _fault IS NOT NULL THEN 'unreadable'
                 WHEN blank THEN 'empty_row'

@@ -29,8 +29,8 @@ class Source:
     columns: dict[Role, str]
     config: DataConfig
 
-    def texts(self) -> Iterator[pa.Table]:
-        """A text column for each role, and `wanted` for `data.where`."""
+    def texts(self, first_row: int = 0) -> Iterator[pa.Table]:
+        """A text column for each role, `wanted` for `data.where`, and `row`, which alone tells the file's order."""
         config = self.config
         user_sql = " ".join([config.where or "", *config.expressions.values()]).casefold()
         names = [name for name in self.table.names if name in self.columns.values() or name.casefold() in user_sql]
@@ -38,10 +38,11 @@ class Source:
         roles = ", ".join(f'CAST({values.get(role, "NULL")} AS VARCHAR) AS "{role}"' for role in USUAL_NAMES)
         blank = " AND ".join(f"coalesce({quoted(name)}, '') = ''" for name in names)
         wanted = f"coalesce({config.where or 'true'}, false)"
-        query = f"SELECT {roles}, {wanted} AS wanted, {blank} AS blank, _line, _fault FROM rows"
+        query = f"SELECT {roles}, {wanted} AS wanted, {blank} AS blank, _row AS row, _line, _fault FROM rows"
         with _explained(self.table.file):
             for rows in self.table.read(names):
-                yield sql(query, rows)
+                yield sql(query, rows.append_column("_row", pa.array(first_row + np.arange(len(rows)))))
+                first_row += len(rows)
 
 
 @dataclass(frozen=True)
@@ -83,18 +84,19 @@ class Log:
 
     def events(self, index: int, files_before: int = 0) -> Iterator[pa.Table]:
         """File number `index` as rows of key, user, item, time, price, order, row, and `dropped` with a reason."""
-        source, row = self.sources[index], (files_before + index) << ROW_BITS
+        source = self.sources[index]
         query = typing_query(source.columns | self.config.expressions, self.key, self.time_sql, self.config.events)
-        for texts in source.texts():
+        for texts in source.texts(first_row=(files_before + index) << ROW_BITS):
             with _explained(source.table.file):
                 events = sql(query, texts)
-            if not self.config.allow_bad_rows and (bad := pc.index(events["dropped"], "unreadable").as_py()) >= 0:
+            unreadable = events.filter(pc.equal(events["dropped"], "unreadable"))
+            if len(unreadable) and not self.config.allow_bad_rows:
+                first = unreadable.sort_by("_line")
                 raise InputError(
-                    f"{source.table.file}, line {texts['_line'][bad]}: {events['fault'][bad]}. "
+                    f"{source.table.file}, line {first['_line'][0]}: {first['fault'][0]}. "
                     "Mend the row, or drop such rows with data.allow_bad_rows=true."
                 )
-            yield events.drop_columns("fault").append_column("row", pa.array(row + np.arange(len(events))))
-            row += len(events)
+            yield events.drop_columns(["_line", "fault"])
 
     def _check_roles(self) -> None:
         first, config = self.sources[0].table, self.config
@@ -132,7 +134,8 @@ def price_table(config: DataConfig, log: Log) -> tuple[list[Location], pa.Table 
 
 
 def _prices(texts: pa.Table, source: Source, allow_bad_rows: bool) -> pa.Table:
-    prices = sql(f"SELECT *, {PRICE} AS value FROM rows WHERE price NOT IN {NO_VALUE} OR _fault IS NOT NULL", texts)
+    stated = f"price NOT IN {NO_VALUE} OR _fault IS NOT NULL"
+    prices = sql(f"SELECT *, {PRICE} AS value FROM rows WHERE {stated} ORDER BY row", texts)
     if not allow_bad_rows and (bad := prices.filter(pc.is_null(prices["value"])).slice(0, 1).to_pylist()):
         fault = bad[0]["_fault"] or f"column {source.columns['price']!r}: {bad[0]['price']!r} is not a plain number"
         raise InputError(f"{source.table.file}, line {bad[0]['_line']}: {fault}.")
