@@ -5,7 +5,7 @@ from benchmarks.common import report
 
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
 ALONE = {"rerank.enabled": False}
-PROCEDURE = {"search.trials": 2, "train.epochs": 6}  # for all four benchmarks, with the reranker
+PROCEDURE = {"train.epochs": 6}  # for all four benchmarks, with the reranker
 CASES = {
     "diginetica": ("diginetica", "sr_ian", PROCEDURE),
     "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),
@@ -28,9 +28,7 @@ def run(bench, *cases):
     for case in cases or (["gesp"] if bench.quick else CASES):
         log, model, settings = CASES[case]
         values = bench.values(log) | settings | {"name": case}
-        summary = (rayrec.search if "search.trials" in settings else rayrec.fit)(
-            values.pop("data.path"), model, values
-        ).summary
+        summary = rayrec.fit(values.pop("data.path"), model, values).summary
         rows = {
             "valid": summary["valid"],
             "test": summary["test"],

@@ -47,7 +47,7 @@ def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: in
     if len(taught) < MIN_LESSONS or len(np.unique(judged.sessions)) < 2:
         return Verdict(None)
     reranker = Reranker()
-    reranker.observe(fold.train, fold.catalogue.shape.items)
+    reranker.observe(fold.train, ranker.model)
     table, listed, answers = lessons(ranker, reranker, taught, rule)
     if len(answers) < MIN_LESSONS:
         return Verdict(None)
@@ -69,7 +69,7 @@ def lessons(ranker: Ranker, reranker: Reranker, queries: Queries, rule: Filter) 
     listed, answers = np.empty(table.shape[:2], dtype=bool), np.empty(len(queries), dtype=np.int64)
     count = 0
     for rows, scores in ranker.scores(queries.histories, rule):
-        shortlists, features = reranker.describe(ranker.model, queries.histories[rows], scores)
+        shortlists, features = reranker.describe(queries.histories[rows], scores)
         found, slots = np.nonzero(shortlists == queries.targets[rows, None])
         new = slice(count, count := count + len(found))
         table[new], listed[new], answers[new] = features[found], shortlists[found] >= 0, slots

@@ -1,6 +1,5 @@
 """The reranker's candidates and features. They come from a history and from training sessions, and nothing else."""
 
-import numba
 import numpy as np
 
 from rayrec.data.sessions import Sessions
@@ -8,13 +7,17 @@ from rayrec.models.counts import AFTER, BEFORE, LATELY, NEXT, Neighbours, Occurr
 
 FROM_MODEL, FROM_SESSION, FROM_VOTES = 72, 32, 32
 CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES
-VOTING_ITEMS, NEIGHBOUR_ITEMS, HISTORY, SECOND_HOP_NEIGHBOURS = 6, 10, 128, 32
+VOTING_ITEMS, NEIGHBOUR_ITEMS, HISTORY = 6, 10, 128
+FADE = 0.75  # an item's weight against the next newer one's
+UNIT = 127  # the length of a vector that is kept in bytes
+OWN, COMPANY = 0, 1
+POPULARITY, REPEAT_RATE, STAY_RATE = 0, 4, 5  # among an item's features
 
 # Columns before MODEL_SCORE are counts and rates, which the reranker reads on a log scale.
-VOTES, FROM_LAST, FROM_SECOND, FROM_HISTORY, FROM_VOTED = 0, 1, 5, 7, 11
-MODEL_SCORE, MODEL_RANK, LINKS = 13, 14, 15
-CLICKS, NEWEST, IS_LAST, IS_SECOND, IS_FIRST, CAME_AFTER_LAST, CAME_BEFORE_LAST = range(16, 23)
-COSINES, ITEM = 23, 27
+VOTES, FROM_LAST, FROM_SECOND, FROM_HISTORY = 0, 1, 5, 7
+MODEL_SCORE, MODEL_RANK, LINKS = 11, 12, 13
+CLICKS, NEWEST, IS_LAST, IS_SECOND, IS_FIRST, CAME_AFTER_LAST, CAME_BEFORE_LAST = range(14, 21)
+OWN_COSINES, COMPANY_COSINES, ITEM = 21, 24, 27
 ITEM_FEATURES = 7
 SESSION = ITEM + ITEM_FEATURES
 FEATURES = SESSION + 8
@@ -41,11 +44,24 @@ def item_features(sessions: Sessions, catalogue_size: int) -> np.ndarray:
 
 
 @kernel
+def item_directions(neighbours: Neighbours, vectors: np.ndarray) -> np.ndarray:
+    """[items, 2, d]: the model's vector of each item, and the steadier mean of its neighbours' vectors."""
+    directions = np.zeros((len(vectors), 2, vectors.shape[1]), np.int8)
+    for item, own in enumerate(vectors):
+        company = np.zeros_like(own)
+        for entry in range(neighbours.starts[item], neighbours.starts[item + 1]):
+            rates = neighbours.rates[entry]
+            _add_scaled(company, vectors[neighbours.items[entry]], rates[AFTER] + rates[BEFORE])
+        directions[item, OWN], directions[item, COMPANY] = _in_bytes(own), _in_bytes(company)
+    return directions
+
+
+@kernel
 def describe_candidates(
     log: Occurrences,
     neighbours: Neighbours,
     by_item: np.ndarray,
-    vectors: np.ndarray,
+    directions: np.ndarray,
     events: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
@@ -65,7 +81,7 @@ def describe_candidates(
     for row in range(len(scores)):
         history = events[max(starts[row], stops[row] - HISTORY) : stops[row]]
         recent = newest_distinct(history, FROM_SESSION)
-        supported = voted[: vote(log, recent[:VOTING_ITEMS], 0.75, similarity, votes, voted)]
+        supported = voted[: vote(log, recent[:VOTING_ITEMS], FADE, similarity, votes, voted)]
         count = _enlist(best[row], scores[row], shortlists[row], slots, 0)
         count = _enlist(recent.astype(np.int64), scores[row], shortlists[row], slots, count)
         count = _enlist(_most_voted(supported, votes), scores[row], shortlists[row], slots, count)
@@ -79,8 +95,8 @@ def describe_candidates(
                     table[slot, ITEM + column] = by_item[item, column]
             _add_repeats(table, slots, history)
             _add_neighbours(table, slots, neighbours, recent[:NEIGHBOUR_ITEMS])
-            _add_second_hop(table, shortlist, slots, neighbours)
-            _add_cosines(table, shortlist, vectors, recent[:NEIGHBOUR_ITEMS])
+            _add_own_cosines(table, shortlist, directions, recent[:NEIGHBOUR_ITEMS])
+            _add_company_cosines(table, shortlist, directions, recent[:NEIGHBOUR_ITEMS])
             _add_session(table, history, recent, by_item)
         slots[shortlist], votes[supported] = 0, 0
     return shortlists, features
@@ -126,7 +142,7 @@ def _add_repeats(table: np.ndarray, slots: np.ndarray, history: np.ndarray) -> N
 @kernel
 def _add_neighbours(table: np.ndarray, slots: np.ndarray, neighbours: Neighbours, recent: np.ndarray) -> None:
     for age, item in enumerate(recent):
-        weight = 0.75**age
+        weight = FADE**age
         for entry in range(neighbours.starts[item], neighbours.starts[item + 1]):
             slot = np.int64(slots[neighbours.items[entry]]) - 1
             if slot < 0:
@@ -140,29 +156,31 @@ def _add_neighbours(table: np.ndarray, slots: np.ndarray, neighbours: Neighbours
 
 
 @kernel
-def _add_second_hop(table: np.ndarray, shortlist: np.ndarray, slots: np.ndarray, neighbours: Neighbours) -> None:
-    """Candidates with many votes pass some on to their own strongest neighbours."""
-    shares = table[:, VOTES] / (table[:, VOTES].sum() + 1e-6)
-    for giver in np.flatnonzero(shares > 0.01):
-        first = neighbours.starts[shortlist[giver]]
-        for entry in range(first, min(neighbours.starts[shortlist[giver] + 1], first + SECOND_HOP_NEIGHBOURS)):
-            slot, rates = np.int64(slots[neighbours.items[entry]]) - 1, neighbours.rates
-            if slot >= 0:
-                table[slot, FROM_VOTED] += shares[giver] * (rates[entry, AFTER] + rates[entry, BEFORE])
-                table[slot, FROM_VOTED + 1] += shares[giver] * rates[entry, LATELY]
+def _add_own_cosines(table: np.ndarray, shortlist: np.ndarray, directions: np.ndarray, recent: np.ndarray) -> None:
+    """Similarity to the last item, then the mean and the highest over the recent items."""
+    for slot, item in enumerate(shortlist):
+        for age, other in enumerate(recent):
+            cosine = _cosine(directions[item, OWN], directions[other, OWN])
+            if age == 0:
+                table[slot, OWN_COSINES] = cosine
+            table[slot, OWN_COSINES + 1] += cosine / len(recent)
+            if other != item:
+                table[slot, OWN_COSINES + 2] = max(table[slot, OWN_COSINES + 2], cosine)
 
 
 @kernel
-def _add_cosines(table: np.ndarray, shortlist: np.ndarray, vectors: np.ndarray, recent: np.ndarray) -> None:
-    """Similarity to the last item and to the one before it, then the mean and the highest over the recent items."""
+def _add_company_cosines(table: np.ndarray, shortlist: np.ndarray, directions: np.ndarray, recent: np.ndarray) -> None:
+    """Similarity to the last item's company and the recent items', then to the voted items themselves."""
+    history, voted = np.zeros((2, directions.shape[2]), np.float32)
+    for age, item in enumerate(recent):
+        _add_scaled(history, directions[item, COMPANY], FADE**age)
     for slot, item in enumerate(shortlist):
-        for age, other in enumerate(recent):
-            cosine = _dot(vectors[item], vectors[other])
-            if age < 2:
-                table[slot, COSINES + age] = cosine
-            table[slot, COSINES + 2] += cosine / len(recent)
-            if other != item:
-                table[slot, COSINES + 3] = max(table[slot, COSINES + 3], cosine)
+        _add_scaled(voted, directions[item, OWN], table[slot, VOTES])
+    last, history_bytes, voted_bytes = directions[recent[0], COMPANY], _in_bytes(history), _in_bytes(voted)
+    for slot, item in enumerate(shortlist):
+        table[slot, COMPANY_COSINES] = _cosine(directions[item, COMPANY], last)
+        table[slot, COMPANY_COSINES + 1] = _cosine(directions[item, COMPANY], history_bytes)
+        table[slot, COMPANY_COSINES + 2] = _cosine(directions[item, OWN], voted_bytes)
 
 
 @kernel
@@ -174,9 +192,9 @@ def _add_session(table: np.ndarray, history: np.ndarray, recent: np.ndarray, by_
             np.log(len(history)),
             len(recent) / min(len(history), FROM_SESSION),
             stayed / len(history),
-            last[0],
-            last[4],
-            last[5],
+            last[POPULARITY],
+            last[REPEAT_RATE],
+            last[STAY_RATE],
             np.log(spread),
             np.log(most_votes + 0.01),
         ]
@@ -186,9 +204,20 @@ def _add_session(table: np.ndarray, history: np.ndarray, recent: np.ndarray, by_
             table[slot, SESSION + column] = shared[column]
 
 
-@numba.njit(cache=True, fastmath=True)
-def _dot(left: np.ndarray, right: np.ndarray) -> np.float32:
-    total = np.float32(0)
+@kernel
+def _add_scaled(total: np.ndarray, vector: np.ndarray, weight: float) -> None:
+    for index in range(len(total)):
+        total[index] += np.float32(weight) * np.float32(vector[index])
+
+
+@kernel
+def _in_bytes(vector: np.ndarray) -> np.ndarray:
+    return np.rint(vector * np.float32(UNIT / (np.sqrt((vector * vector).sum()) + 1e-9))).astype(np.int8)
+
+
+@kernel
+def _cosine(left: np.ndarray, right: np.ndarray) -> float:
+    total = np.int32(0)
     for index in range(len(left)):
-        total += left[index] * right[index]
-    return total
+        total = np.int32(total + np.int32(left[index]) * np.int32(right[index]))
+    return total / UNIT**2

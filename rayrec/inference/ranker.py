@@ -52,7 +52,7 @@ class Ranker:
             shortlists = top_k(scores, min(self.model.shortlist, scores.shape[1]))
             promote(scores, shortlists, rescore(torch.from_numpy(shortlists)).cpu().numpy())
         if known and self.reranker is not None:
-            self.reranker.rerank(self.model, histories, scores)
+            self.reranker.rerank(histories, scores)
         return scores
 
     def _popular(self, rows: int) -> Scores:

@@ -15,7 +15,7 @@ from rayrec.models.base import Model
 from rayrec.models.counts import Neighbours, Occurrences, Stored
 
 NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
-QUERIES_PER_STEP, EPOCHS = 128, 4
+QUERIES_PER_STEP, EPOCHS = 128, 10
 
 
 @contextmanager
@@ -31,12 +31,14 @@ def _one_thread() -> Iterator[None]:
 
 class Reranker(nn.Module):
     by_item: Tensor
+    directions: Tensor
     mean: Tensor
     deviation: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.log, self.neighbours = Stored(Occurrences), Stored(Neighbours)
+        self.register_buffer("directions", torch.zeros(0, dtype=torch.int8))
         for name in ("by_item", "mean", "deviation"):
             self.register_buffer(name, torch.zeros(0))
         self.network = nn.Sequential(
@@ -47,19 +49,21 @@ class Reranker(nn.Module):
             nn.Linear(32, 1),
         )
 
-    def observe(self, sessions: Sessions, catalogue_size: int) -> None:
-        """Count again, and keep what was learned."""
+    def observe(self, sessions: Sessions, model: Model) -> None:
+        """Count again, for the sessions that `model` was fitted on, and keep what was learned."""
+        catalogue_size = model.shape.items
         self.log.put(Occurrences.of(sessions, catalogue_size, SESSIONS_PER_ITEM))
         self.neighbours.put(Neighbours.of(sessions, catalogue_size, NEIGHBOURS_PER_ITEM))
         self.by_item = torch.from_numpy(features.item_features(sessions, catalogue_size))
+        self.directions = torch.from_numpy(features.item_directions(self.neighbours(), model.host_vectors()))
 
-    def describe(self, model: Model, histories: Histories, scores: np.ndarray) -> tuple[np.ndarray, Tensor]:
+    def describe(self, histories: Histories, scores: np.ndarray) -> tuple[np.ndarray, Tensor]:
         """Shortlists [B, C], filled up with -1, and their features [B, C, F]."""
         shortlists, table = features.describe_candidates(
             self.log(),
             self.neighbours(),
             self.by_item.numpy(),
-            model.host_vectors(),
+            self.directions.numpy(),
             histories.events.items,
             histories.starts,
             histories.stops,
@@ -73,8 +77,8 @@ class Reranker(nn.Module):
     def forward(self, table: Tensor) -> Tensor:
         return self.network((table - self.mean).div_(self.deviation))[..., 0] + table[..., features.MODEL_SCORE] / 2
 
-    def rerank(self, model: Model, histories: Histories, scores: np.ndarray) -> None:
-        shortlists, table = self.describe(model, histories, scores)
+    def rerank(self, histories: Histories, scores: np.ndarray) -> None:
+        shortlists, table = self.describe(histories, scores)
         listed = shortlists >= 0
         new_scores = np.zeros(shortlists.shape, dtype=np.float32)
         new_scores[listed] = self(table.flatten(0, 1).index_select(0, torch.from_numpy(np.flatnonzero(listed)))).numpy()

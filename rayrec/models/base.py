@@ -131,7 +131,7 @@ class Network(Model):
             return CatalogueProduct(self.all_vectors().detach())
 
     def host_vectors(self) -> np.ndarray:
-        return self._product.on_host
+        return self._product.table.cpu().numpy()
 
     def train(self, mode: bool = True) -> Self:
         vars(self).pop("_product", None)

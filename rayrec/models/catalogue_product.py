@@ -10,7 +10,7 @@ class CatalogueProduct:
     """On x86, oneDNN with a table packed once is two to three times as fast as a plain float32 product."""
 
     def __init__(self, table: Tensor) -> None:
-        self.table, self.on_host = table, table.cpu().numpy()
+        self.table = table
         x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
         packable = x86 and table.is_cpu and table.dtype == torch.float32
         self.packed = torch.ops.mkldnn._reorder_linear_weight(table, USUAL_BATCH) if packable else None

@@ -93,7 +93,7 @@ def _refit(bundle: Bundle, fold: Fold, epochs: int, device: torch.device) -> Bun
     bundle.model.eval()  # lets go of the former model's ranking tables, which are twice its size
     *_, model = itertools.islice(bundle.recipe.fit(fold.catalogue.shape, fold.train, device), epochs)
     if bundle.reranker is not None:
-        bundle.reranker.observe(fold.train, fold.catalogue.shape.items)
+        bundle.reranker.observe(fold.train, model)
     return replace(bundle, catalogue=fold.catalogue, model=model)
 
 

@@ -15,11 +15,11 @@ def first_stage(name, clicks, items):
 def test_features_never_depend_on_the_target_or_later_events():
     ranker, fold = first_stage("fpmc", walks(), 40)
     reranker = Reranker()
-    reranker.observe(fold.train, 40)
+    reranker.observe(fold.train, ranker.model)
 
     def described(clicks, target):
         histories = sessions_of(clicks).before(np.array([target]))
-        return reranker.describe(ranker.model, histories, scores_of(ranker, histories))
+        return reranker.describe(histories, scores_of(ranker, histories))
 
     one, other = [[1, 2, 3, 4, 5], [6, 7]], [[1, 2, 3, 30, 1], [3, 30]]
     torch.testing.assert_close(described(one, 3), described(other, 3), rtol=0, atol=0)

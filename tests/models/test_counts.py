@@ -2,9 +2,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rayrec.data.catalogue import Shape
 from rayrec.inference.reranker import Reranker
 from rayrec.models.counts import AFTER, BEFORE, NEXT, REACH, Neighbours
-from tests.logs import sessions_of
+from tests.logs import sessions_of, small_recipe
 
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=12), min_size=1, max_size=6))
@@ -24,8 +25,8 @@ def test_neighbour_rates_match_a_plain_count(clicks):
 
 def test_one_long_session_takes_memory_in_line_with_the_catalogue():
     def size(events):
-        reranker = Reranker()
-        reranker.observe(sessions_of([np.random.default_rng(0).permutation(events)]), events)
+        reranker, model = Reranker(), small_recipe("fpmc").build(Shape(events))
+        reranker.observe(sessions_of([np.random.default_rng(0).permutation(events)]), model)
         return sum(buffer.nbytes for buffer in reranker.buffers())
 
     assert size(100_000) < 10.1 * size(10_000)
