@@ -30,10 +30,10 @@ class Config(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(describe(error, section)) from None
+            raise InputError(explain(error, section)) from None
 
 
-def describe(error: ValidationError, section: str = "") -> str:
+def explain(error: ValidationError, section: str = "") -> str:
     """The first problem of a failed validation, as one sentence that names its field."""
     problem = error.errors()[0]
     key = ".".join(str(part) for part in (section, *problem["loc"]) if part != "")

@@ -14,8 +14,8 @@ from rayrec.data.sessions import UNKNOWN
 from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
 from rayrec.inference.ranker import Filter, Ranker
 from rayrec.inference.selection import ranks_of, top_k
+from rayrec.kernel import kernel
 from rayrec.models.baselines.counting import Popular, Recent
-from rayrec.models.counts import kernel
 
 LIST_LENGTH = 20
 LENGTH_BANDS = {"1": (0, 1), "2": (2, 2), "3-5": (3, 5), "6-10": (6, 10), "11-20": (11, 20), "21+": (21, np.inf)}

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rayrec.data.sessions import Sessions
-from rayrec.models.counts import AFTER, BEFORE, LATELY, NEXT, Neighbours, Occurrences, kernel, newest_distinct, vote
+from rayrec.kernel import kernel
+from rayrec.models.counts import AFTER, BEFORE, LATELY, NEXT, Neighbours, Occurrences, newest_distinct, vote
 
 FROM_MODEL, FROM_SESSION, FROM_VOTES = 72, 32, 32
 CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES

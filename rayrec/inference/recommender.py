@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
-from rayrec.config.base import describe
+from rayrec.config.base import explain
 from rayrec.data.sessions import UNKNOWN, Events, Histories, offsets_of
 from rayrec.errors import InputError
 from rayrec.inference.bundle import Bundle, Manifest, find_bundle
@@ -41,7 +41,7 @@ class Recommender:
         try:
             requests = [Request(**{"k": k} | options | fields) for fields in own_fields]
         except ValidationError as error:
-            raise InputError(describe(error)) from None
+            raise InputError(explain(error)) from None
         return self.answer(requests)
 
     def warm_up(self) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rayrec.models.counts import kernel
+from rayrec.kernel import kernel
 
 
 @kernel

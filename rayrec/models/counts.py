@@ -5,16 +5,15 @@ Every step looks at a bounded number of events, so time and memory are linear ho
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import nn
 
 from rayrec.data.sessions import Sessions
+from rayrec.kernel import kernel
 
 REACH = 8  # events further apart than this in a session say nothing about each other
 NEXT, AFTER, BEFORE, LATELY = range(4)
-kernel = numba.njit(cache=True, nogil=True)
 
 
 class Occurrences(NamedTuple):

@@ -13,7 +13,7 @@ from ray.serve import metrics
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from rayrec.config.base import describe
+from rayrec.config.base import explain
 from rayrec.errors import unknown
 from rayrec.inference.recommender import Recommender
 from rayrec.inference.request import MAX_HISTORY, MAX_K, MAX_LIST, Recommendation, Request
@@ -89,7 +89,7 @@ class Replica:
         try:  # before batching, where one exception would fail every request of the batch
             parsed = parse(body) if len(body) < SMALL_BODY_BYTES else await asyncio.to_thread(parse, body)
         except ValidationError as error:
-            return _problem(422, describe(error))
+            return _problem(422, explain(error))
         answers = await self._batched(Call(model, parsed.requests if many else [parsed]))
         return _json(b'{"results":[%b]}' % b",".join(answers) if many else answers[0])
 

@@ -56,12 +56,15 @@ def keep_events(sessions: pa.Table, keep: np.ndarray) -> pa.Table:
     """Only the marked events, without the sessions that this empties."""
     offsets = offsets_of(keep)[offsets_of(lengths_of(sessions))]
     events = pc.list_flatten(sessions["events"].combine_chunks()).filter(keep)
-    kept = sessions.set_column(4, "events", pa.ListArray.from_arrays(offsets.astype(np.int32), events))
+    kept = sessions.set_column(
+        SCHEMA.names.index("events"), "events", pa.ListArray.from_arrays(offsets.astype(np.int32), events)
+    )
     return kept.filter(np.diff(offsets) > 0)
 
 
 def with_part(sessions: pa.Table, part: np.ndarray | int) -> pa.Table:
-    return sessions.set_column(5, "part", pa.array(np.broadcast_to(part, len(sessions)).astype(np.int8)))
+    parts = pa.array(np.broadcast_to(part, len(sessions)).astype(np.int8))
+    return sessions.drop_columns("part").append_column("part", parts)
 
 
 def places_from_end(sessions: pa.Table) -> np.ndarray:

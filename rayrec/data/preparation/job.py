@@ -42,8 +42,8 @@ class Preparation:
         if test and (differing := log.columns.keys() ^ test.columns.keys()):
             raise InputError(f"Only one of data.path and data.test_path has a column for {', '.join(differing)}.")
         files = [source.table.file for one in (log, test) if one for source in one.sources]
-        for shared in Counter(map(str, files)) - Counter(set(map(str, files))):
-            raise InputError(f"{shared} is in both data.path and data.test_path.")
+        if shared := [name for name, count in Counter(map(str, files)).items() if count > 1]:
+            raise InputError(f"{shared[0]} is in both data.path and data.test_path.")
         price_files, prices = price_table(config, log)
         mapping = ", ".join(f"{role}={name}" for role, name in log.columns.items())
         logger.info("Columns: %s%s", mapping, f" (in {len(files)} files)" if len(files) > 1 else "")

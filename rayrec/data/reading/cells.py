@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rayrec.config.data import Role
-from rayrec.data.reading.formats import literal
+from rayrec.data.reading.sql import literal
 
 NO_VALUE = r"('', '\N', 'NA', 'N/A', 'n/a', 'NaN', 'nan', 'null', 'NULL', 'None')"
 PRICE = r"TRY_CAST(if(contains(price, ','), regexp_replace(price, '^(\d+),(\d\d?)$', '\1.\2'), price) AS FLOAT)"

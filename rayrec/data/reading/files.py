@@ -33,8 +33,8 @@ def find_files(path: str, setting: str) -> list[Location]:
     if not files:
         raise InputError(f"{setting}: {_why_nothing(where, kind)}")
     paths = {file.path for file in files}
-    for twin in paths & {path + ending for path in paths for ending in COMPRESSED}:
-        raise InputError(f"{setting}: {twin} lies beside its unpacked copy. Name one of them, as with a glob.")
+    if twins := paths & {path + ending for path in paths for ending in COMPRESSED}:
+        raise InputError(f"{setting}: {min(twins)} lies beside its unpacked copy. Name one of them, as with a glob.")
     return sorted(
         files, key=lambda file: [int(s) if i % 2 else s for i, s in enumerate(re.split("([0-9]+)", file.path))]
     )

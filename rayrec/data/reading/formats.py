@@ -10,7 +10,6 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +19,7 @@ import pyarrow.parquet as pq
 from rayrec.config.data import DataConfig
 from rayrec.data.reading.columns import USUAL_NAMES, candidates
 from rayrec.data.reading.files import UNREADABLE, suffix
+from rayrec.data.reading.sql import literal, quoted, sql
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
@@ -52,24 +52,6 @@ def open_table(file: Location, config: DataConfig) -> Table:
     if suffix(file) in (".json", ".jsonl", ".ndjson"):
         raise InputError(f"{file} is not JSON Lines: it must have one object on each line, and starts {first!r:.40}.")
     return Delimited(file, head, config)
-
-
-def sql(query: str, rows: pa.Table) -> pa.Table:
-    """Run a query on `rows`, in UTC, with no access to files or the network.
-
-    Only a plain projection keeps their order. A join does not, and DuckDB makes one of a long `IN` list.
-    """
-    with duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False}) as connection:
-        connection.execute("SET TimeZone = 'UTC'").register("rows", rows)
-        return connection.sql(query).to_arrow_table()
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
 
 
 class Delimited:

@@ -13,7 +13,8 @@ from rayrec.config.data import DataConfig, Role
 from rayrec.data.reading.cells import NO_VALUE, PRICE, typing_query
 from rayrec.data.reading.columns import USUAL_NAMES, assign_roles, missing
 from rayrec.data.reading.files import find_files, suffix
-from rayrec.data.reading.formats import Table, open_table, quoted, sql
+from rayrec.data.reading.formats import Table, open_table
+from rayrec.data.reading.sql import quoted, sql
 from rayrec.data.reading.times import detected_time_sql, stated_time_sql
 from rayrec.errors import InputError
 from rayrec.storage import Location

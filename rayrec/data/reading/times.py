@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from rayrec.data.reading.formats import literal, sql
+from rayrec.data.reading.sql import literal, sql
 from rayrec.data.sessions import DAY
 from rayrec.errors import InputError
 

@@ -10,8 +10,9 @@ from torch import Tensor
 from rayrec.config.base import Config, Share
 from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import Histories, Sessions
+from rayrec.kernel import kernel
 from rayrec.models.base import Model, Scores
-from rayrec.models.counts import AFTER, BEFORE, Neighbours, Occurrences, Stored, kernel, newest_distinct, vote
+from rayrec.models.counts import AFTER, BEFORE, Neighbours, Occurrences, Stored, newest_distinct, vote
 
 
 class Popular(Model):

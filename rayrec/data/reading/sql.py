@@ -1,0 +1,22 @@
+"""DuckDB over Arrow tables, and users' text made safe for a query."""
+
+import duckdb
+import pyarrow as pa
+
+
+def sql(query: str, rows: pa.Table) -> pa.Table:
+    """Run a query on `rows`, in UTC, with no access to files or the network.
+
+    Only a plain projection keeps their order. A join does not, and DuckDB makes one of a long `IN` list.
+    """
+    with duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False}) as connection:
+        connection.execute("SET TimeZone = 'UTC'").register("rows", rows)
+        return connection.sql(query).to_arrow_table()
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
