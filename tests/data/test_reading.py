@@ -153,6 +153,11 @@ def test_ids_are_kept_exactly(read):
     assert clicks(read(lines, "log.json")) == {"1": ["9223372036854775807", "007", "7"]}
 
 
+def test_allowing_bad_rows_does_not_let_a_stray_quote_swallow_good_ones(read):
+    with pytest.raises(InputError, match="line 3: the row opens a quote"):
+        read('session,query,item\n1,x,a\n1,"red,a\n' + "2,y,b\n" * 50, allow_bad_rows=True)
+
+
 def test_ids_may_turn_from_digits_to_letters_after_a_million_rows(read):
     table = read("session,item\n" + "1,007\n" * 1_000_001 + "2,abc\n")
     assert [row[-1].as_py()["item"] for row in table["events"]] == ["007", "abc"]
@@ -240,6 +245,7 @@ REFUSED = {
     text([("s", "a", "2024-07-31 08:26:00 BST", 1)]): "line 2: column 'timestamp'",
     'session,item,query\n1,a,x\n1,b,"red shoes\n1,c,y\n2,d,z\n': "line 3: column 'query' opens a quote",
     'session,query,item\n1,"red,a\n1,x,b\n1,"blue,c\n': "line 2: column 'query' opens a quote",
+    'session\titem\ttitle\n1\ta\t"Best of\n' + "2\tb\tx\n" * 50 + "3\tc": "line 2: column 'title' opens a quote",
     text([("s", "a", 45321.5, 1)]): "data.time_format=excel",
     '{"session": 1, "item": 2}\n{"session": 1, "ite\n': "line 2: not valid JSON",
     "session,item\n1,café\n".encode("cp1252"): "data.encoding",

@@ -25,6 +25,7 @@ from rayrec.storage import Location
 
 BLOCK_BYTES = 16 << 20
 SEPARATORS = ",;\t|"
+RAGGED = "_ragged"  # the column that holds the text of a row with too few or too many cells
 WHOLE_LINES: dict[str, object] = {"delimiter": "\x1f", "quote_char": False}  # JSON never holds a raw control character
 
 
@@ -76,22 +77,25 @@ class Delimited:
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         options = {"delimiter": self.separator, "newlines_in_values": True}
         for rows in _read_text(self.file, self.encoding, self.skipped, self.names, names, options):
-            self._refuse_swallowed_rows(rows)
+            for name in rows.drop_columns(["_line", "_fault"]).column_names:
+                self._refuse_swallowed_rows(rows, name)
             cleaned = ", ".join(f"{_unpadded(quoted(name))} AS {quoted(name)}" for name in names)
             yield sql(f"SELECT {cleaned}, _line, _fault FROM rows", rows.select([*names, "_line", "_fault"]))
 
-    def _refuse_swallowed_rows(self, rows: pa.Table) -> None:
+    def _refuse_swallowed_rows(self, rows: pa.Table, name: str) -> None:
         """A quote that is never closed turns the rows after it into one cell, which has their separators."""
-        for name in rows.column_names[:-2]:
-            if not pc.any(spans_lines := pc.match_substring(rows[name], "\n")).as_py():
-                continue
-            cells, lines = rows[name].filter(spans_lines), rows["_line"].filter(spans_lines)
-            swallowed = pc.count_substring_regex(cells, r"\n[^\r\n]").to_numpy()
-            separators = pc.count_substring(cells, self.separator).to_numpy()
-            for index in np.flatnonzero((swallowed > 0) & (separators == swallowed * (len(self.names) - 1))):
-                raise InputError(
-                    f"{self.file}, line {lines[index]}: column {name!r} opens a quote and does not close it."
-                )
+        rows = rows.select([name, "_line"]).filter(pc.match_substring(rows[name], "\n"))
+        if not len(rows):
+            return
+        lines, per_row = pc.split_pattern(rows[name], "\n"), len(self.names) - 1
+        is_row = pc.count_substring(pc.list_flatten(lines), self.separator).to_numpy() == per_row
+        whole_rows = np.bincount(pc.list_parent_indices(lines), is_row)
+        swallowed = pc.count_substring_regex(rows[name], r"\n[^\r\n]").to_numpy()
+        all_fit = pc.count_substring(rows[name], self.separator).to_numpy() == swallowed * per_row
+        most_fit = whole_rows > np.maximum(swallowed / 2, 2)
+        if suspects := rows["_line"].filter((swallowed > 0) & (all_fit | most_fit)):
+            holder = "the row" if name == RAGGED else f"column {name!r}"
+            raise InputError(f"{self.file}, line {suspects[0]}: {holder} opens a quote and does not close it.")
 
 
 class JsonLines:
@@ -180,7 +184,8 @@ def _read_text(
     if ragged:
         blank = pa.record_batch([pa.nulls(len(ragged), pa.string())] * len(names), names=list(names))
         faults = [_fault_of(row) for row in ragged]
-        yield _numbered(blank, np.array([row.number for row in ragged]), faults)
+        texts = pa.array([row.text for row in ragged])
+        yield _numbered(blank.append_column(RAGGED, texts), np.array([row.number for row in ragged]), faults)
 
 
 def _fault_of(row: pyarrow.csv.InvalidRow) -> str | None:
