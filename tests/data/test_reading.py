@@ -246,6 +246,7 @@ REFUSED = {
     'session,item,query\n1,a,x\n1,b,"red shoes\n1,c,y\n2,d,z\n': "line 3: column 'query' opens a quote",
     'session,query,item\n1,"red,a\n1,x,b\n1,"blue,c\n': "line 2: column 'query' opens a quote",
     'session\titem\ttitle\n1\ta\t"Best of\n' + "2\tb\tx\n" * 50 + "3\tc": "line 2: column 'title' opens a quote",
+    "session,user,item\n1,2.14537E+08,a\n": "line 2: column 'user': '2.14537E\\+08' is not an id",
     text([("s", "a", 45321.5, 1)]): "data.time_format=excel",
     '{"session": 1, "item": 2}\n{"session": 1, "ite\n': "line 2: not valid JSON",
     "session,item\n1,café\n".encode("cp1252"): "data.encoding",

@@ -2,15 +2,18 @@
 
 import difflib
 import hashlib
+import logging
 import re
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
+from textwrap import shorten
 
 from pyarrow import fs
 
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
+logger = logging.getLogger(__name__)
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 UNREADABLE = (".xls", ".xlsx", ".zip", ".7z", ".xz")
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".inter", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
@@ -24,10 +27,11 @@ def find_files(path: str, setting: str) -> list[Location]:
         return [where]
     if kind == fs.FileType.Directory:
         # An archive is kept so that it is refused, and `clicks.csv.1` is a log too.
-        files = [
-            file for file in _walk(where) if set(PurePosixPath(file.name.lower()).suffixes) & {*TABLES, *UNREADABLE}
-        ]
+        found = _walk(where)
+        files = [file for file in found if set(PurePosixPath(file.name.lower()).suffixes) & {*TABLES, *UNREADABLE}]
         files = [file for file in files if suffix(file) == ".inter"] or files
+        if files and (others := sorted({file.name for file in found} - {file.name for file in files})):
+            logger.warning("%s: not reading %s. A glob reads any file.", setting, shorten(", ".join(others), 200))
     else:
         files = _glob(where)
     if not files:
