@@ -7,7 +7,7 @@ from rayrec.cluster import is_private, ray_session
 from rayrec.config.settings import ServeConfig, Settings
 from rayrec.console import output
 from rayrec.errors import InputError
-from rayrec.serve.access import key_digest
+from rayrec.serve.access import KEY_VARIABLE, key_digest
 from rayrec.serve.releases import Release, Shelf
 
 
@@ -41,6 +41,7 @@ def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
 
     from rayrec.serve.app import roll_out
 
+    release = _guarded(shelf, release)
     with ray_session():
         address = roll_out(shelf, release)
         shelf.record(release, rolled_back)
@@ -53,3 +54,13 @@ def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
                 threading.Event().wait()
             except KeyboardInterrupt:
                 output.print("Stopping.")
+
+
+def _guarded(shelf: Shelf, release: Release) -> Release:
+    """A command that merely lacks the key, as one from cron may, must not open a server that had one."""
+    keyed = key_digest(release.serve.host, release.serve.public) is not None
+    if not keyed and not release.serve.public and any(live.keyed for live in shelf.history()[-1:]):
+        raise InputError(
+            f"{release.serve.app} was deployed with a key. Set {KEY_VARIABLE}, or serve.public=true to drop the key."
+        )
+    return release.model_copy(update={"keyed": keyed})

@@ -17,6 +17,7 @@ KEPT_RELEASES = 10
 class Release(BaseModel):
     versions: dict[str, str]  # by model, the winner first
     serve: ServeConfig
+    keyed: bool = False  # whether it asked for an API key when it was deployed
 
 
 @dataclass(frozen=True)

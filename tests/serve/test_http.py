@@ -162,9 +162,9 @@ def test_an_address_beyond_loopback_needs_a_key_or_an_opt_out():
 @pytest.mark.slow
 def test_a_key_is_required_and_never_stored(http, head, finished, tmp_path):
     key, address = "s3cret-key", f"http://127.0.0.1:{head.http_port}/keyed"
-    done = processes.rayrec(
-        "serve", finished.path, "serve.app=keyed", "serve.route=/keyed", f"storage={tmp_path}", RAYREC_API_KEY=key
-    )
+    words = ("serve", finished.path, "serve.app=keyed", "serve.route=/keyed", f"storage={tmp_path}")
+    done = processes.rayrec(*words, RAYREC_API_KEY=key)
+    assert "was deployed with a key" in processes.rayrec(*words, status=2).stderr
     tries = ({}, {"Authorization": "Bearer wrong"}, {"Authorization": f"Bearer {key}"})
     assert [httpx.post(f"{address}/recommend", json=FULL, headers=headers).status_code for headers in tries] == [
         401,
