@@ -111,7 +111,10 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: Location, device: torch.device = CPU) -> "Bundle":
-        manifest = Manifest.read(folder)
+        return cls.listed_in(Manifest.read(folder), folder, device)
+
+    @classmethod
+    def listed_in(cls, manifest: Manifest, folder: Location, device: torch.device) -> "Bundle":
         contents = manifest.read_files(folder)
         items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
         item_ids, user_ids = (Vocabulary(table["id"].combine_chunks()) for table in (items, users))

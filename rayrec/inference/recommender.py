@@ -23,7 +23,8 @@ class Recommender:
 
     def __init__(self, path: "str | os.PathLike[str] | Location", device: str | torch.device = "cpu") -> None:
         folder = find_bundle(Location.of(path))
-        self.manifest, self.bundle = Manifest.read(folder), Bundle.load(folder, torch.device(device))
+        self.manifest = Manifest.read(folder)  # once, since a refresh may replace it at any moment
+        self.bundle = Bundle.listed_in(self.manifest, folder, torch.device(device))
         self.model, self.version = self.manifest.model, self.manifest.version
         self._items, self._ranker = self.bundle.catalogue.items, self.bundle.ranker
         self._unavailable: np.ndarray | None = None
