@@ -1,4 +1,4 @@
-"""The manual's `sh` and `python` examples run as written, in order, in a folder that holds `clicks.csv`."""
+"""The manual's `sh` and `python` examples run as written, in order, in a folder that holds their logs."""
 
 import re
 import shutil
@@ -16,7 +16,8 @@ PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "models", "search", "
 
 @pytest.mark.slow
 def test_the_examples_run(head, shop, tmp_path):
-    shutil.copy(shop, tmp_path / "clicks.csv")
+    for name in ("clicks.csv", "next-week.csv"):
+        shutil.copy(shop, tmp_path / name)
     examples = [
         example
         for page in PAGES

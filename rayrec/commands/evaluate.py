@@ -1,12 +1,11 @@
 import json
 from argparse import Namespace
-from dataclasses import replace
 
 from rayrec.commands.shared import other_log
 from rayrec.config.compose import parse_arguments
 from rayrec.console import output
 from rayrec.errors import InputError
-from rayrec.evaluation.judge import judge, judge_baselines
+from rayrec.evaluation.judge import judge_bundle
 from rayrec.inference.bundle import Bundle, find_bundle
 from rayrec.tune.tables import result_rows, results_table
 
@@ -20,16 +19,15 @@ def main(options: Namespace) -> None:
     queries = preparation.shards().queries(bundle.catalogue, config.reveal_target_time)
     if not len(queries):
         raise InputError("No session of this log has two events, so there is nothing to predict.")
-    test = judge(bundle.ranker, queries, config)
-    result = {
+    result = judge_bundle(bundle, queries, config) | {
         "model": bundle.recipe.name,
-        "test": test,
-        "test_network": judge(replace(bundle, reranker=None).ranker, queries, config) if bundle.reranker else test,
-        "baselines": judge_baselines(bundle.catalogue, queries, config),
         "rerank": {"kept": bundle.reranker is not None},
+        "in_training_period": float((queries.histories.now <= bundle.catalogue.last_time).mean()),
     }
     if options.json:
         print(json.dumps(result))
-    else:
-        output.print(results_table(f"% of {len(queries):,} queries", result_rows(result)))
-        output.print(f"Targets never seen in training, which count as misses: {test['unknown_targets']:.1%}")
+        return
+    output.print(results_table(f"% of {len(queries):,} queries", result_rows(result)))
+    output.print(f"Targets never seen in training, which count as misses: {result['test']['unknown_targets']:.1%}")
+    if share := result["in_training_period"]:
+        output.print(f"Queries from the time that the model was trained on, which flatter it: {share:.1%}")

@@ -1,6 +1,7 @@
 """Running queries through a ranker, and summing up how it did."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from rayrec.data.catalogue import Catalogue
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
 from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
+from rayrec.inference.bundle import Bundle
 from rayrec.inference.ranker import Filter, Ranker
 from rayrec.inference.selection import ranks_of, top_k
 from rayrec.kernel import kernel
@@ -28,7 +30,17 @@ def rank_targets(ranker: Ranker, queries: Queries, filters: Filter | Sequence[Fi
     return ranks
 
 
-def judge_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
+def judge_bundle(bundle: Bundle, queries: Queries, config: EvalConfig) -> dict[str, Any]:
+    """A bundle with and without its reranker, and the baselines."""
+    test = judge(bundle.ranker, queries, config)
+    return {
+        "test": test,
+        "test_network": judge(replace(bundle.ranker, reranker=None), queries, config) if bundle.reranker else test,
+        "baselines": _judge_baselines(bundle.catalogue, queries, config),
+    }
+
+
+def _judge_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
     """`popular` and `recent`, which every result stands beside."""
     popular, recent = Popular(Config(), catalogue.shape), Recent(Config(), catalogue.shape)
     popular.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)

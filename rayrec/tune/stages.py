@@ -12,7 +12,7 @@ from rayrec.config.settings import Settings
 from rayrec.data.sessions import UNKNOWN
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import InputError
-from rayrec.evaluation.judge import judge, judge_baselines, rank_targets
+from rayrec.evaluation.judge import judge_bundle, rank_targets
 from rayrec.evaluation.metrics import accuracy
 from rayrec.evaluation.second_stage import Verdict, try_reranker
 from rayrec.inference.bundle import Bundle, find_bundle
@@ -44,18 +44,12 @@ def refit_and_test(
     run.update_summary(test_reads=run.summary()["test_reads"] + 1)
     fold = shards.fold("test", settings.eval.reveal_target_time)
     bundle = _refit(replace(validated, reranker=verdict.reranker), fold, winner.best_epoch, device)
-    test = judge(bundle.ranker, fold.held_out, settings.eval)
-    alone = judge(replace(bundle, reranker=None).ranker, fold.held_out, settings.eval) if bundle.reranker else test
+    results = judge_bundle(bundle, fold.held_out, settings.eval)
+    alone = results["test_network"]
     on_known_items = alone[settings.search.metric] / (1 - alone["unknown_targets"] or 1)
     training = _training(shards, winner.best_epoch, on_known_items)
-    return {
-        "version": run.publish(replace(bundle, training=training), "best").version,
-        "test": test,
-        "test_network": alone,
-        "baselines": judge_baselines(fold.catalogue, fold.held_out, settings.eval),
-        "rerank": verdict.as_json(),
-        "notes": bundle.model.notes(),
-    }
+    version = run.publish(replace(bundle, training=training), "best").version
+    return {"version": version, **results, "rerank": verdict.as_json(), "notes": bundle.model.notes()}
 
 
 def refresh(run: Run, shards: Shards, settings: Settings, force: bool, device: torch.device) -> dict[str, Any]:
