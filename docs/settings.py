@@ -1,6 +1,7 @@
 """Prints settings.md from the settings classes."""
 
 import json
+from typing import Literal, get_args, get_origin
 
 from rayrec.config.base import Config
 from rayrec.config.settings import Settings
@@ -20,6 +21,8 @@ def table(title, config, prefix, without=Config):
     for key, field in fields.items():
         plain = isinstance(field.default, str | int | float)
         default = f"`{json.dumps(field.default).strip(chr(34))}`" if plain else ""
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        default += "".join(f", or `{choice}`" for choice in choices if choice != field.default)
         print(f"| `{prefix}{key}` | {default} | {field.description} |")
 
 

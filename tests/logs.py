@@ -7,7 +7,7 @@ from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Vocabulary
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import DAY, Events, Histories, Sessions, offsets_of
-from rayrec.data.shards import Fold, describe
+from rayrec.data.shards import Fold, catalogue_of
 from rayrec.evaluation.judge import rank_targets
 from rayrec.inference.ranker import Filter, Ranker
 from rayrec.models import MODELS
@@ -40,7 +40,7 @@ def fold_of(sessions, items, held_out=0.2):
     train = Sessions(sessions.events[~is_late], offsets_of(sessions.lengths[is_early]), sessions.users[is_early])
     ids, users = pa.array([f"i{item}" for item in range(items)]), pa.array([f"u{user}" for user in range(5)])
     return Fold(
-        describe(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late)
+        catalogue_of(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late)
     )
 
 

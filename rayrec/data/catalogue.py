@@ -17,8 +17,8 @@ class Vocabulary:
         self.ids = ids
 
     @classmethod
-    def of(cls, values: pa.ChunkedArray) -> "Vocabulary":
-        return cls(pc.unique(values).drop_null())
+    def of(cls, values: pa.DictionaryArray | pa.ChunkedArray) -> "Vocabulary":
+        return cls(pc.unique(values).cast(pa.large_string()).drop_null())
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -9,29 +9,18 @@ from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
 from rayrec.data.queries import Queries
-from rayrec.data.sessions import DAY, Events, Sessions, offsets_of
+from rayrec.data.rows import SCHEMA, Rows
+from rayrec.data.sessions import DAY, Sessions
 from rayrec.storage import Location, read_versioned
 
 FORMAT = 1
 Part = Literal["train", "valid", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
-EVENT = pa.struct([("item", pa.string()), ("time", pa.int64()), ("price", pa.float32())])
-SCHEMA = pa.schema(
-    [
-        ("session", pa.string()),
-        ("user", pa.string()),
-        ("end", pa.int64()),  # with `last_row`, a session's unique place in the order of sessions
-        ("last_row", pa.int64()),
-        ("events", pa.list_(EVENT)),
-    ]
-)
-SESSION_ORDER = [("end", "ascending"), ("last_row", "ascending")]
 
 
 class ShardSummary(BaseModel):
@@ -77,25 +66,28 @@ class Shards:
 
     def fold(self, held_out: Part | None, reveal_target_time: bool = False) -> Fold:
         """Learn from the parts before `held_out`, or from all. Parts after it are not read."""
-        learned = PARTS[: PARTS.index(held_out)] if held_out else PARTS
-        table = self._read(learned)
-        items, users = Vocabulary.of(events_of(table, "item")), Vocabulary.of(table["user"])
-        train = sessions_of(table, items, users, reveal_target_time)
-        catalogue = describe(train, items, users, self.summary.has_times)
-        if held_out is None:
-            return Fold(catalogue, train, Queries.at(train, np.zeros(train.offsets[-1], dtype=bool)))
-        later = self._read((held_out,))
-        earlier = table.filter(pc.is_in(table["last_row"], later["last_row"]))
-        return Fold(catalogue, train, queries_of(earlier, later, catalogue, reveal_target_time))
+        last = PARTS.index(held_out) if held_out else len(PARTS)
+        rows = self._read(PARTS[: last + 1])
+        order = rows.session_order()
+        parts, identities = (rows.heads[name].to_numpy()[order] for name in ("part", "last_row"))
+        is_asked = np.isin(identities, identities[parts == last])  # under leave-one-out, their earlier rows too
+        learned, asked = rows.take(order[parts < last]), rows.take(order[is_asked])
+        del rows
+        items, users = Vocabulary.of(learned.items), Vocabulary.of(learned.heads["user"])
+        train = learned.sessions(items, users, reveal_target_time)
+        is_target = np.repeat(parts[is_asked] == last, asked.lengths)
+        queries = Queries.at(asked.sessions(items, users, reveal_target_time), is_target)
+        return Fold(catalogue_of(train, items, users, self.summary.has_times), train, queries)
 
     def queries(self, catalogue: Catalogue, reveal_target_time: bool) -> Queries:
         """Every prefix of every session, in the indices of another log's catalogue."""
-        sessions = replace(self.in_terms_of(self._read(PARTS), catalogue), reveal_target_time=reveal_target_time)
+        rows = self._read(PARTS)
+        sessions = self.in_terms_of(rows.take(rows.session_order()), catalogue, reveal_target_time)
         return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool))
 
-    def in_terms_of(self, table: pa.Table, catalogue: Catalogue) -> Sessions:
+    def in_terms_of(self, rows: Rows, catalogue: Catalogue, reveal_target_time: bool = False) -> Sessions:
         """Some of this log's rows as a model trained on another log must see them."""
-        sessions = sessions_of(table, catalogue.items, catalogue.users)
+        sessions = rows.sessions(catalogue.items, catalogue.users, reveal_target_time)
         if self.summary.has_times and catalogue.shape.days:
             return sessions
         after_training = np.full_like(sessions.events.times, catalogue.last_time + 1)
@@ -104,46 +96,12 @@ class Shards:
     def read_file(self, name: str) -> pa.Table:
         return pq.read_table(pa.BufferReader((self.folder / name).read()), schema=SCHEMA)
 
-    def _read(self, parts: tuple[Part, ...]) -> pa.Table:
-        tables = [self.read_file(name) for part in parts for name in self.summary.files[part]]
-        # 64-bit offsets, as the ids of a large log pass 2 GB. The sort is stable, so parts stay in order.
-        wide = SCHEMA.set(
-            4, pa.field("events", pa.large_list(pa.struct([("item", pa.large_string()), *list(EVENT)[1:]])))
-        )
-        return pa.concat_tables([SCHEMA.empty_table(), *tables]).cast(wide).sort_by(SESSION_ORDER)
+    def _read(self, parts: tuple[Part, ...]) -> Rows:
+        files = self.summary.files
+        return Rows.of((number, self.read_file(name)) for number, part in enumerate(parts) for name in files[part])
 
 
-def events_of(table: pa.Table, field: str) -> pa.ChunkedArray:
-    return pc.struct_field(pc.list_flatten(table["events"]), field)
-
-
-def lengths_of(table: pa.Table) -> np.ndarray:
-    return pc.list_value_length(table["events"]).to_numpy()
-
-
-def sessions_of(table: pa.Table, items: Vocabulary, users: Vocabulary, reveal_target_time: bool = False) -> Sessions:
-    """Flat arrays from shard rows. Neighbouring rows of one session are joined."""
-    opens = np.flatnonzero(np.diff(table["last_row"].to_numpy(), prepend=-1))
-    offsets = offsets_of(lengths_of(table))
-    events = Events(
-        items.encode(events_of(table, "item")),
-        events_of(table, "time").to_numpy(),
-        events_of(table, "price").to_numpy(),
-    )
-    user_indices = users.encode(table["user"].take(opens)) + 1  # UNKNOWN becomes ANONYMOUS
-    return Sessions(events, np.append(offsets[opens], offsets[-1]), user_indices, reveal_target_time)
-
-
-def queries_of(earlier: pa.Table, later: pa.Table, catalogue: Catalogue, reveal_target_time: bool = False) -> Queries:
-    """Queries for the events of `later`, whose sessions may have begun in `earlier`."""
-    table = pa.concat_tables([earlier, later])
-    order = pc.sort_indices(table, SESSION_ORDER).to_numpy()
-    table = table.take(order)
-    sessions = sessions_of(table, catalogue.items, catalogue.users, reveal_target_time)
-    return Queries.at(sessions, np.repeat(order >= len(earlier), lengths_of(table)))
-
-
-def describe(train: Sessions, items: Vocabulary, users: Vocabulary, has_times: bool) -> Catalogue:
+def catalogue_of(train: Sessions, items: Vocabulary, users: Vocabulary, has_times: bool) -> Catalogue:
     events = train.events
     days = len(np.unique(events.times // DAY)) if has_times else 0
     shape = Shape(len(items), len(users), days, has_prices=bool(np.isfinite(events.prices).any()))

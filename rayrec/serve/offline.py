@@ -10,6 +10,7 @@ import torch
 
 from rayrec.cluster import ray_session, require_shared
 from rayrec.data.preparation.pipeline import configure_ray_data
+from rayrec.data.rows import Rows
 from rayrec.data.sessions import Histories
 from rayrec.data.shards import Shards
 from rayrec.inference.ranker import Filter
@@ -26,7 +27,7 @@ class Scorer:
         self.rule = Filter(self.recommender.bundle.exclude_seen if exclude_seen is None else exclude_seen)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
-        sessions = self.shards.in_terms_of(rows, self.recommender.bundle.catalogue)
+        sessions = self.shards.in_terms_of(Rows.of([(0, rows)]), self.recommender.bundle.catalogue)
         starts, stops = sessions.offsets[:-1], sessions.offsets[1:]
         whole = Histories(sessions.events, starts, stops, sessions.users, sessions.events.times[stops - 1])
         histories = whole.without_unknown_items()

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.rows import EVENT, SCHEMA, events_of, lengths_of
 from rayrec.data.sessions import offsets_of
-from rayrec.data.shards import EVENT, SCHEMA, events_of, lengths_of
 
 BLOCK_SCHEMA = SCHEMA.append(pa.field("part", pa.int8()))
 

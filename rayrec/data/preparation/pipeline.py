@@ -20,8 +20,9 @@ import ray.data
 
 from rayrec.data.preparation import blocks, splits
 from rayrec.data.reading.log import Log
+from rayrec.data.rows import SCHEMA, events_of, lengths_of
 from rayrec.data.sessions import SECOND
-from rayrec.data.shards import PARTS, SCHEMA, events_of, lengths_of
+from rayrec.data.shards import PARTS
 from rayrec.errors import InputError
 from rayrec.storage import Location
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from rayrec.config.data import DataConfig
 from rayrec.data.preparation.blocks import keep_events, places_from_end, with_part
+from rayrec.data.rows import lengths_of
 from rayrec.data.sessions import DAY, offsets_of
-from rayrec.data.shards import lengths_of
 
 DISCARDED, TRAIN, VALID, TEST = -1, 0, 1, 2
 Place = tuple[int, int]  # a session's end and last row
