@@ -20,7 +20,7 @@ ANSWERS = json.loads((STORED / "answers.json").read_text())
 
 @pytest.mark.parametrize("bundle", ANSWERS["by_bundle"])
 def test_a_bundle_gives_the_same_answer(bundle):
-    answer = rayrec.load(STORED / "run" / bundle).recommend(**ANSWERS["request"])
+    answer = rayrec.load(STORED / bundle).recommend(**ANSWERS["request"])
     expected = ANSWERS["by_bundle"][bundle]
     assert answer.version == expected["version"]
     assert {item.id: item.score for item in answer.items} == pytest.approx(expected["scores"], abs=1e-3)

@@ -1,5 +1,6 @@
 import json
 from argparse import Namespace
+from typing import Any
 
 from rayrec.commands.shared import other_log
 from rayrec.config.compose import parse_arguments
@@ -19,7 +20,7 @@ def main(options: Namespace) -> None:
     queries = preparation.shards().queries(bundle.catalogue, config.reveal_target_time)
     if not len(queries):
         raise InputError("No session of this log has two events, so there is nothing to predict.")
-    result = judge_bundle(bundle, queries, config) | {
+    result: dict[str, Any] = judge_bundle(bundle, queries, config) | {
         "model": bundle.recipe.name,
         "rerank": {"kept": bundle.reranker is not None},
         "in_training_period": float((queries.histories.now <= bundle.catalogue.last_time).mean()),
