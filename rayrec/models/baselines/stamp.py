@@ -18,7 +18,10 @@ class STAMP(Network):
         super().__init__(config, shape)
         self.attention = SoftAttention(config.dim, 2 * config.dim)
         self.general, self.current = nn.Linear(config.dim, config.dim), nn.Linear(config.dim, config.dim)
-        nn.init.ones_(self.current.bias)  # the product below then starts out as the general interest
+        # The product of two random maps learns slowly. This one starts as the last click plus some general interest.
+        for layer, bias in ((self.general, 0.3), (self.current, 0.05)):
+            nn.init.eye_(layer.weight)
+            nn.init.constant_(layer.bias, bias)
 
     def encode(self, batch: Batch) -> Tensor:
         vectors = self.embed(batch)
