@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.common import Bench
 
-SPEED = ["training", "convergence", "preparation", "inference", "serving"]
+SPEED = ["training", "convergence", "journey", "preparation", "inference", "serving"]
 STUDIES = ["accuracy", "search", "scale", "ablations"]
 
 parser = argparse.ArgumentParser(usage=__doc__)

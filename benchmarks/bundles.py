@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.common import prefixes_of
 from rayrec.config.settings import Settings
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
 from rayrec.inference.bundle import Bundle
@@ -21,11 +22,7 @@ def diginetica_bundles(bench):
     trained, fold = Bundle.load(Location.of(tested)), bench.shards("diginetica").fold("test")
     bundles = {"sr_ian": replace(trained, reranker=None), "sr_ian+reranker": trained}
     bundles |= {name: _untrained(name, fold.catalogue) for name in ([] if bench.quick else PAPERS) if name != "sr_ian"}
-    histories = fold.held_out.at_most(5000).histories
-    prefixes = [
-        fold.catalogue.items.decode(histories.events.items[a:b])
-        for a, b in zip(histories.starts, histories.stops, strict=True)
-    ]
+    prefixes = prefixes_of(fold.held_out.at_most(5000).histories, fold.catalogue.items.decode)
     if not bench.quick:
         ids = Vocabulary(pa.array(np.arange(10**6).astype(str)))
         bundles["sr_ian, a million items"] = _untrained(

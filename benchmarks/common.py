@@ -37,6 +37,11 @@ class Bench:
         return replace(fold, held_out=known.at_most(queries))
 
 
+def prefixes_of(histories, decode=lambda items: list(map(str, items))):
+    ranges = zip(histories.starts, histories.stops, strict=True)
+    return [decode(histories.events.items[start:stop]) for start, stop in ranges]
+
+
 def cpu_seconds(work):
     began = time.process_time()
     work()

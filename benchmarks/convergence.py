@@ -18,10 +18,10 @@ from rayrec.tune.space import Space
 LOG, WINDOW, METRICS = "yoochoose_100k", 20, ("recall@20", "mrr@20")
 
 
-def run(bench):
+def run(bench, *models):
     torch.set_num_threads(1)
     fold = bench.fold(LOG)
-    for name in ["stamp"] if bench.quick else peers.RECBOLE_NAMES:
+    for name in models or (["stamp"] if bench.quick else peers.RECBOLE_NAMES):
         theirs, ours = _recbole(bench, fold, name), _epochs(fold, name)
         best = max(ours, key=lambda epoch: epoch["mrr@20"])
         reached = next(
@@ -45,8 +45,8 @@ def _recbole(bench, fold, name):
     kept = bench.storage / f"recbole-{name}.json"
     if not kept.exists():
         with tempfile.TemporaryDirectory() as folder:
-            peers.export(Path(folder), fold, WINDOW)
-            kept.write_text(json.dumps(peers.ask("recbole", folder, peers.RECBOLE_NAMES[name], "accuracy", WINDOW)))
+            peers.export_prefixes(Path(folder), fold, WINDOW)
+            kept.write_text(json.dumps(peers.ask("recbole", folder, "accuracy", WINDOW, peers.RECBOLE_NAMES[name])))
     return json.loads(kept.read_text())
 
 

@@ -12,7 +12,6 @@ from rayrec.tune.search import run_trials
 from rayrec.tune.space import spaces_for
 
 LOG, TRIALS = "yoochoose_100k", 24
-DIM = 40  # narrower than the default, so that nine searches fit in a quarter of an hour
 
 
 def run(bench, *seeds):
@@ -40,7 +39,7 @@ def run(bench, *seeds):
 
 def _search(bench, seed, label, budget, **options):
     """Only the trials: no refit and no test. A search that has already run is read back."""
-    settings = settings_from({"seed": seed, "search": options, "model.dim": DIM})
+    settings = settings_from({"seed": seed, "search": options})
     run, plan = (
         Run(Location.of(bench.storage / f"search-{label}-{seed}")),
         Plan.for_nodes(cluster_nodes(), settings.resources, TRIALS),

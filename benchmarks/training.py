@@ -34,10 +34,11 @@ def run(bench, *only):
         fold, known = bench.fold(log, queries=4096), {}
         rivals = {name: rival for name, rival in rivals.items() if name in only} or rivals
         with tempfile.TemporaryDirectory() as folder:
-            peers.export(Path(folder), fold, window, examples=8192)
+            peers.export_prefixes(Path(folder), fold, window, examples=8192)
+            peers.export_events(Path(folder), fold)
             for name, rival in rivals.items():
                 if rival not in known:
-                    known[rival] = peers.ask("recbole", folder, peers.RECBOLE_NAMES[rival], "rate", window)
+                    known[rival] = peers.ask("recbole", folder, "rate", window, peers.RECBOLE_NAMES[rival])
                 theirs = known[rival]
                 sampled, evaluate = _rates(fold, name, {"model.max_length": window}, steps=25)
                 full, _ = _rates(fold, name, {"model.max_length": window, "train.loss": "full"}, steps=3)
@@ -47,7 +48,7 @@ def run(bench, *only):
                     peer_evaluate=theirs["evaluate"], evaluate=evaluate, evaluate_ratio=evaluate / theirs["evaluate"],
                 )  # fmt: skip
             for loss in ("sampled_softmax", "softmax") if "sasrec" in rivals else ():
-                report(log=log, peer=f"RecTools sasrec, {loss}", **peers.ask("rectools", folder, loss, window))
+                report(log=log, peer=f"RecTools sasrec, {loss}", **peers.ask("rectools", folder, "rate", window, loss))
 
 
 def _rates(fold, name, pins, steps):

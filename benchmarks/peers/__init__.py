@@ -3,11 +3,17 @@
 import json
 import os
 import subprocess
+import sys
+import tempfile
+import time
 import venv
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
+
+from benchmarks.common import prefixes_of
 
 HOME = Path(os.environ.get("RAYREC_PEERS", Path.home() / ".cache" / "rayrec-peers"))
 REQUIREMENTS = {
@@ -34,28 +40,54 @@ def install():
             (HOME / peer / "installed").touch()
 
 
-def ask(peer, *arguments):
-    command = [HOME / peer / "bin" / "python", Path(__file__).with_name(f"{peer}_side.py"), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-    if done.returncode:
-        raise RuntimeError(f"{peer} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+def ask(side, folder, *arguments):
+    """One side's answer, from a process of its own on one thread, with the peak memory of it and its children."""
+    python = HOME / side / "bin" / "python" if side in REQUIREMENTS else sys.executable
+    command = [python, Path(__file__).with_name(f"{side}_side.py"), *map(str, arguments)]
+    variables = os.environ | {"OMP_NUM_THREADS": "1", "LAUNCHED": str(time.time())}
+    with tempfile.TemporaryFile("w+") as output:
+        process, peak = psutil.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output), 0
+        while process.poll() is None:
+            peak = max(peak, _memory(process))
+            time.sleep(0.5)
+        output.seek(0)
+        printed = output.read()
+    if process.returncode:
+        raise RuntimeError(f"{side} failed:\n{printed[-2000:]}")
+    return json.loads(printed.splitlines()[-1]) | {"peak_mb": peak >> 20}
 
 
-def export(folder, fold, window, examples=None):
-    """The fold as RecBole's files of prefixes, optionally only a sample of them, and as RecTools' table of events."""
+def export_prefixes(folder, fold, window, examples=None):
+    """The fold as RecBole's files of prefixes, optionally with only a sample of the training examples."""
     train, log = fold.train, folder / "log"
-    log.mkdir(parents=True)
+    log.mkdir(exist_ok=True)
     targets = np.random.default_rng(0).permutation(train.targets())[:examples]
     parts = {
         "train": (train.before(targets), train.events.items[targets]),
         "valid": (fold.held_out.histories, fold.held_out.targets),
     }
     for part, (histories, answers) in parts.items():
-        ranges = zip(np.maximum(histories.starts, histories.stops - window), histories.stops, strict=True)
-        prefixes = [" ".join(map(str, histories.events.items[start:stop])) for start, stop in ranges]
+        prefixes = [" ".join(prefix[-window:]) for prefix in prefixes_of(histories)]
         columns = {"session_id:token": histories.starts, "item_id_list:token_seq": prefixes, "item_id:token": answers}
         pd.DataFrame(columns).to_csv(log / f"log.{part}.inter", sep="\t", index=False)
+    # With these, a sample gives RecBole's tables the sizes that the whole log would.
     pd.DataFrame({"item_id:token": range(fold.catalogue.shape.items)}).to_csv(log / "log.item", index=False)
+    pd.DataFrame({"session_id:token": train.offsets[:-1]}).to_csv(log / "log.user", index=False)
+
+
+def export_events(folder, fold):
+    """The fold's training clicks as a CSV, and as RecBole's atomic file."""
+    train, log = fold.train, folder / "log"
+    log.mkdir(exist_ok=True)
     sessions = np.repeat(np.arange(len(train)), train.lengths)
-    pd.DataFrame({"user_id": sessions, "item_id": train.events.items}).to_csv(folder / "events.csv", index=False)
+    events = pd.DataFrame({"session_id": sessions, "item_id": train.events.items})
+    events.to_csv(folder / "events.csv", index=False)
+    events.add_suffix(":token").to_csv(log / "log.inter", sep="\t", index_label="timestamp:float")
+
+
+def _memory(process):
+    """Pages that several processes share are counted once."""
+    try:
+        return sum(member.memory_full_info().pss for member in [process, *process.children(recursive=True)])
+    except psutil.NoSuchProcess:
+        return 0

@@ -1,36 +1,32 @@
 """RecBole's side of a benchmark. It runs in RecBole's own environment, and prints one line of JSON.
 
-usage: recbole_side.py FOLDER MODEL rate|accuracy WINDOW
+usage: recbole_side.py rate|accuracy|journey WINDOW MODEL
 """
 
 import itertools
 import json
 import logging
-import os
-import resource
 import sys
 import time
 
 import torch
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
+from recbole.data.interaction import Interaction
 from recbole.utils import get_model, get_trainer, init_seed
+from stopwatch import K, answer_times, since_launch
 
-RATE_BATCHES, PATIENCE, MAX_EPOCHS = 8, 2, 20
+RATE_BATCHES = 8
+PATIENCE, MIN_SECONDS = 2, 120  # STAMP's first epochs are flat
+PREFIXES = {"benchmark_filename": ["train", "valid", "valid"], "alias_of_item_id": ["item_id_list"]}
 
 
-def main(folder, name, job, window):
-    os.chdir(folder)  # RecBole writes logs and checkpoints into the working folder
-    sys.argv = sys.argv[:1]  # and reads settings from the command line
-    torch.set_num_threads(1)
-    logging.disable(logging.CRITICAL)
-    settings = {
+def build(window, name, settings):
+    shared = {
         "data_path": ".",
         "USER_ID_FIELD": "session_id",
         "load_col": None,
-        "benchmark_filename": ["train", "valid", "valid"],
-        "alias_of_item_id": ["item_id_list"],
-        "MAX_ITEM_LIST_LENGTH": int(window),
+        "MAX_ITEM_LIST_LENGTH": window,
         "embedding_size": 100,
         "hidden_size": 100,
         "train_batch_size": 512,
@@ -42,17 +38,15 @@ def main(folder, name, job, window):
         "show_progress": False,
     }
     if name != "FPMC":  # which has a pairwise loss only
-        settings["train_neg_sample_args"] = None
-    config = Config(name, "log", config_dict=settings)
+        shared["train_neg_sample_args"] = None
+    config = Config(name, "log", config_dict=shared | settings)
     init_seed(0, True)
     train, valid, _ = data_preparation(config, create_dataset(config))
-    model = get_model(name)(config, train.dataset)
-    trainer = get_trainer(config["MODEL_TYPE"], name)(config, model)
-    result = rates(trainer, train, valid) if job == "rate" else accuracy(trainer, train, valid)
-    print(json.dumps(result | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
+    return get_trainer(config["MODEL_TYPE"], name)(config, get_model(name)(config, train.dataset)), train, valid
 
 
-def rates(trainer, train, valid):
+def rate(window, name):
+    trainer, train, valid = build(window, name, PREFIXES)
     batches = list(itertools.islice(train, 2 + RATE_BATCHES))
     trainer._train_epoch(batches[:2], 0)
     began = time.process_time()
@@ -65,20 +59,41 @@ def rates(trainer, train, valid):
     }
 
 
-def accuracy(trainer, train, valid):
+def accuracy(window, name):
     """The epoch with the best validation MRR@20, and the training time up to it."""
+    trainer, train, valid = build(window, name, PREFIXES)
     epochs, seconds = [], 0
-    for epoch in range(MAX_EPOCHS):
+    while True:
         began = time.process_time()
-        trainer._train_epoch(train, epoch)
+        trainer._train_epoch(train, len(epochs))
         seconds += time.process_time() - began
-        scores = trainer.evaluate(valid, load_best_model=False)
-        epochs.append({key: float(value) for key, value in scores.items()} | {"seconds": seconds, "epoch": epoch + 1})
+        scores = {key: float(value) for key, value in trainer.evaluate(valid, load_best_model=False).items()}
+        epochs.append(scores | {"seconds": seconds, "epoch": len(epochs) + 1})
         best = max(epochs, key=lambda one: one["mrr@20"])
-        if len(epochs) - best["epoch"] >= PATIENCE:
-            break
-    return best
+        if len(epochs) - best["epoch"] >= PATIENCE and seconds > MIN_SECONDS:
+            return best
+
+
+def journey(window, name):
+    started = since_launch()
+    trainer, train, _ = build(window, name, {})
+    prepared, model, dataset = since_launch(), trainer.model, train.dataset
+    trainer._train_epoch(list(itertools.islice(train, RATE_BATCHES)), 0)
+    model.eval()
+
+    @torch.inference_mode()
+    def recommend(sessions):
+        """RecBole has no call for a new session, so this goes straight to the model."""
+        rows = [torch.tensor(dataset.token2id("item_id", session[-window:])) for session in sessions]
+        padded, lengths = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), torch.tensor(list(map(len, rows)))
+        scores = model.full_sort_predict(Interaction({"item_id_list": padded, "item_length": lengths}))
+        return dataset.id2token("item_id", scores.topk(K).indices)
+
+    return {"start_s": started, "prepare_s": prepared - started} | answer_times(recommend)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    job, window, name = sys.argv[1:]
+    del sys.argv[1:]  # RecBole would read them as settings
+    logging.disable(logging.CRITICAL)
+    print(json.dumps({"rate": rate, "accuracy": accuracy, "journey": journey}[job](int(window), name)))

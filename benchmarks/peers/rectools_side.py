@@ -1,28 +1,28 @@
 """RecTools' side of a benchmark. It runs in RecTools' own environment, and prints one line of JSON.
 
-usage: rectools_side.py FOLDER sampled_softmax|softmax WINDOW
+usage: rectools_side.py rate|journey WINDOW sampled_softmax|softmax
 """
 
 import json
-import os
-import resource
 import sys
 import time
 
 import pandas as pd
-import torch
 from pytorch_lightning import Callback, Trainer
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
+from stopwatch import K, answer_times, since_launch
 
-WARM_UP, BATCHES, ASKED = 2, 8, 2000
+WARM_UP, BATCHES = 2, 8
 
 
-class Stopwatch(Callback):
+class Steps(Callback):
     def __deepcopy__(self, memo):
         return self  # RecTools copies its trainer
 
     def on_train_batch_start(self, trainer, module, batch, index):
+        if index == 0:
+            self.prepared = since_launch()
         if index == WARM_UP:
             self.began, self.targets = time.process_time(), 0
         if index >= WARM_UP:
@@ -32,31 +32,41 @@ class Stopwatch(Callback):
         self.ended = time.process_time()
 
 
-def main(folder, loss, window):
-    os.chdir(folder)
-    torch.set_num_threads(1)
-    events, watch = pd.read_csv("events.csv"), Stopwatch()
-    dataset = Dataset.construct(events.assign(datetime=pd.to_datetime(events.index, unit="s"), weight=1))
+def dataset_of(events):
+    events = events.rename(columns={"session_id": "user_id"})
+    return Dataset.construct(events.assign(datetime=pd.to_datetime(events.index, unit="s"), weight=1))
+
+
+def fit(window, loss):
+    steps = Steps()
 
     def trainer():
         quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-        return Trainer(max_steps=WARM_UP + BATCHES, accelerator="cpu", callbacks=[watch], **quiet)
+        return Trainer(max_steps=WARM_UP + BATCHES, accelerator="cpu", callbacks=[steps], **quiet)
 
-    shape = {"n_factors": 100, "n_heads": 2, "n_blocks": 2, "session_max_len": int(window)}
+    shape = {"n_factors": 100, "n_heads": 2, "n_blocks": 2, "session_max_len": window}
     model = SASRecModel(**shape, loss=loss, n_negatives=256, batch_size=128, get_trainer_func=trainer)
-    model.fit(dataset)
-    users, seconds = events["user_id"].unique()[:ASKED], []
-    for asked in (users, users[:1]):
-        began = time.process_time()
-        model.recommend(asked, dataset, k=20, filter_viewed=False)
-        seconds.append(time.process_time() - began)
-    result = {
-        "train": watch.targets / (watch.ended - watch.began),
-        "batch": len(users) / seconds[0],
-        "lone_ms": seconds[1] * 1e3,
-    }
-    print(json.dumps(result | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
+    return model.fit(dataset_of(pd.read_csv("events.csv"))), steps
+
+
+def rate(window, loss):
+    _, steps = fit(window, loss)
+    return {"train": steps.targets / (steps.ended - steps.began)}
+
+
+def journey(window, loss):
+    started = since_launch()
+    model, steps = fit(window, loss)
+
+    def recommend(sessions):
+        events = [(number, int(item)) for number, session in enumerate(sessions) for item in session]
+        dataset = dataset_of(pd.DataFrame(events, columns=["session_id", "item_id"]))
+        answers = model.recommend(range(len(sessions)), dataset, k=K, filter_viewed=False)
+        return answers["item_id"].to_numpy().reshape(-1, K)
+
+    return {"start_s": started, "prepare_s": steps.prepared - started} | answer_times(recommend)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    job, window, loss = sys.argv[1:]
+    print(json.dumps({"rate": rate, "journey": journey}[job](int(window), loss)))
