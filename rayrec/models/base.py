@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -146,7 +147,7 @@ class Network(Model):
             return Scores(scores)
 
         def rescore(shortlist: Tensor) -> Tensor:
-            vectors = table[shortlist.to(table.device)]
+            vectors = F.embedding(shortlist.to(table.device).clamp(min=0), table)  # -1 fills a short list
             return (vectors @ queries.mT)[..., 0] + refine(vectors[:, None])[:, 0]
 
         return Scores(scores, rescore)

@@ -74,13 +74,13 @@ class CrossAttention(nn.Module):
         """States [B, L, d], dates [B, P, d], allowed [B, P, L] and candidates [·, ·, C, d] give [B, P, C]."""
         keys = self.key(states).unflatten(-1, (self.heads, -1))
         keys = keys * keys.shape[-1] ** -0.5
-        by_item, by_date = (
-            torch.einsum("bpchk,blhk->bhlpc", queries.unflatten(-1, (self.heads, -1)), keys)
-            for queries in (self.candidate(candidates), self.date(dates[:, :, None]))
-        )
+        # Candidates outnumber states, so their projection is applied to the keys instead.
+        probes = torch.einsum("blhk,hkd->bhld", keys, self.candidate.weight.unflatten(0, (self.heads, -1)))
+        by_item = torch.einsum("bhld,bpcd->bhlpc", probes, candidates)
+        by_date = torch.einsum("bphk,blhk->bhpl", self.date(dates).unflatten(-1, (self.heads, -1)), keys)
         # exp(a + b) = exp(a) exp(b), so the softmax's sums are products, and no [B, heads, L, P, C] tensor is built.
         item_terms = (by_item - by_item.detach().amax(2, keepdim=True)).exp()
-        date_terms = masked_softmax(by_date[..., 0].mT, allowed[:, None])  # [B, heads, P, L]
+        date_terms = masked_softmax(by_date, allowed[:, None])
         weights = torch.stack([date_terms * self.value(states).mT[:, :, None], date_terms])
         sums, totals = torch.einsum("kbhpl,bhlpc->kbhpc", weights, item_terms).float()
         return (sums / (totals + 1e-20)).sum(1)
