@@ -47,26 +47,31 @@ class Ranker:
         known = histories.lengths.any()
         first_stage, rescore = self.model.scores(histories) if known else self._popular(len(histories))
         scores = first_stage.cpu().numpy()
-        _restrict(scores, histories, filters, unavailable)
+        _restrict(scores, histories, filters)
         if rescore is not None:
             shortlists = top_k(scores, min(self.model.shortlist, scores.shape[1]))
             promote(scores, shortlists, rescore(torch.from_numpy(shortlists)).cpu().numpy())
         if known and self.reranker is not None:
             self.reranker.rerank(histories, scores)
+        _exclude(scores, filters, unavailable)  # last, so that leaving an item out never reorders the others
         return scores
 
     def _popular(self, rows: int) -> Scores:
         return Scores(torch.tensor(self.popularity, dtype=torch.float32).repeat(rows, 1))
 
 
-def _restrict(scores: np.ndarray, histories: Histories, filters: list[Filter], unavailable: np.ndarray | None) -> None:
+def _restrict(scores: np.ndarray, histories: Histories, filters: list[Filter]) -> None:
     for row, rule in zip(scores, filters, strict=True):
         if rule.candidates is not None:
             kept = row[rule.candidates]
             row.fill(-np.inf)
             row[rule.candidates] = kept
+    stops = np.where([rule.exclude_seen for rule in filters], histories.stops, histories.starts)
+    exclude_ranges(scores, histories.events.items, histories.starts, stops)
+
+
+def _exclude(scores: np.ndarray, filters: list[Filter], unavailable: np.ndarray | None) -> None:
+    for row, rule in zip(scores, filters, strict=True):
         for excluded in (rule.exclude, unavailable):
             if excluded is not None:
                 row[excluded] = -np.inf
-    stops = np.where([rule.exclude_seen for rule in filters], histories.stops, histories.starts)
-    exclude_ranges(scores, histories.events.items, histories.starts, stops)

@@ -59,6 +59,12 @@ def test_filters_hold_through_both_stages(model):
     assert ids(model.recommend(["i2"], candidates=["i200", "i3"])) == ["i200"]
 
 
+def test_leaving_items_out_keeps_the_order_of_the_others(model):
+    first, second, *others = model.recommend(["i1", "i2"], k=20).items
+    model.set_unavailable([first.id])
+    assert model.recommend(["i1", "i2"], k=18, exclude=[second.id]).items == others
+
+
 def test_exclude_seen_covers_events_before_the_window(model):
     history = [f"i{item}" for item in range(200)]
     assert set(ids(model.recommend(history, k=ITEMS, exclude_seen=True))).isdisjoint(history)
