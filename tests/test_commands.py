@@ -55,7 +55,7 @@ def test_bad_input_exits_2_with_one_message_before_ray_starts(words, message, sh
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setitem(sys.modules, "ray", None)  # so that importing it fails
     assert run(words.format(shop=shop).split()) == 2
-    errors = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("Columns:")]
+    errors = [line for line in capsys.readouterr().err.splitlines() if not line.startswith("Columns")]
     assert len(errors) == 1
     assert message in errors[0]
 
@@ -108,7 +108,9 @@ def test_evaluate_says_when_the_model_has_seen_the_log(finished, shop, capsys):
     assert json.loads(capsys.readouterr().out)["in_training_period"] == pytest.approx(0.9, abs=0.03)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, *(pytest.param(one, marks=pytest.mark.slow) for one in (signal.SIGTERM, signal.SIGKILL))]
+)
 def test_a_private_ray_is_closed_and_leaves_no_process(finished, tmp_path, stop):
     port, fresh_user = (
         free_port(),
@@ -137,5 +139,6 @@ def test_a_private_ray_is_closed_and_leaves_no_process(finished, tmp_path, stop)
         assert httpx.get(f"http://127.0.0.1:{dashboard_ports[0]}/api/jobs/").status_code == 401
         assert "Cannot listen" in rayrec("serve", finished.path, f"serve.port={port}", status=2, **fresh_user).stderr
         server.send_signal(stop)
+        assert server.wait(60) == (-stop if stop == signal.SIGKILL else 0)
         wait_for(lambda: not any(member.is_running() and member.status() != "zombie" for member in family), seconds=60)
     assert not listens(port)

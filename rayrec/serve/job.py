@@ -1,5 +1,6 @@
 """Deploying from a command: checks that need no Ray, then the rollout."""
 
+import signal
 import socket
 import threading
 
@@ -49,6 +50,7 @@ def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
         output.print(f"Serving {model} {version} at {address}/recommend")
         output.print(f"Releases and {len(shelf.unavailable()):,} unavailable items are kept in {shelf.folder}")
         if is_private():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # as systemd and Docker stop it; Ray would abort
             output.print(f"Ctrl-C stops it. To deploy onto it, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
             try:
                 threading.Event().wait()
