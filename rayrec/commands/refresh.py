@@ -21,7 +21,9 @@ def main(options: Namespace) -> None:
     if settings.deploy:
         check_address(settings.serve)
     live = refresh_run(run, settings, options.force)
-    output.print(f"Live: {run.folder / 'live'}, version {live['version']}")
+    output.print(f"Held-out {settings.search.metric} of the model alone, on items it knows: {live['score']:.2%}")
+    stages = "with" if live["reranked"] else "without"
+    output.print(f"Live: {run.folder / 'live'}, version {live['version']}, {stages} a reranker")
     if settings.deploy:
         shelf = shelf_for(settings)
         deploy(shelf, shelf.stage(run.folder, settings.serve))

@@ -37,5 +37,7 @@ def show(summary: dict[str, Any]) -> None:
     if sampled := test.get("sampled"):
         figures = f"recall@10 {sampled['recall@10']:.2%}, ndcg@10 {sampled['ndcg@10']:.2%}"
         output.print(f"Sampled, among {sampled['negatives']} negatives: {figures}")
+    if not summary["rerank"]["kept"] and summary["rerank"]["margin"] is not None:
+        output.print("The reranker is left out: on validation, it showed no gain beyond chance.")
     for note in summary["notes"]:
         output.print(note)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from dataclasses import dataclass
+from textwrap import shorten
 
 import pyarrow as pa
 
@@ -47,6 +48,8 @@ class Preparation:
         price_files, prices = price_table(config, log)
         mapping = ", ".join(f"{role}={name}" for role, name in log.columns.items())
         logger.info("Columns: %s%s", mapping, f" (in {len(files)} files)" if len(files) > 1 else "")
+        if others := [name for name in log.sources[0].table.names if name not in log.columns.values()]:
+            logger.info("Columns with no role: %s", shorten(", ".join(others), 200))
         return cls(config, storage, log, test, prices, files + price_files)
 
     def shards(self, events_per_shard: int = EVENTS_PER_SHARD) -> Shards:
