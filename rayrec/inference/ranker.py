@@ -10,9 +10,11 @@ from rayrec.data.sessions import Histories
 from rayrec.inference.reranker import Reranker
 from rayrec.inference.selection import exclude_ranges, promote, top_k
 from rayrec.models.base import Model, Scores
+from rayrec.models.catalogue_product import USUAL_BATCH
 
 SCORES_PER_CHUNK = 6_000_000
 MIN_ROWS, MAX_ROWS = 32, 512
+LENGTH_BANDS = 4  # a batch that would fit one chunk is still split, or its short histories are mostly padding
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Ranker:
         """Chunks of (row numbers, their scores [rows, items]), in an order that keeps padding small."""
         order = np.argsort(histories.lengths, kind="stable")
         rows_per_chunk = np.clip(SCORES_PER_CHUNK // len(self.popularity), MIN_ROWS, MAX_ROWS)
+        rows_per_chunk = min(rows_per_chunk, max(len(order) // LENGTH_BANDS, USUAL_BATCH))
         for part in np.split(order, [np.count_nonzero(histories.lengths == 0)]):
             for start in range(0, len(part), rows_per_chunk):
                 rows = part[start : start + rows_per_chunk]
