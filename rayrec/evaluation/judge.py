@@ -36,11 +36,11 @@ def judge_bundle(bundle: Bundle, queries: Queries, config: EvalConfig) -> dict[s
     return {
         "test": test,
         "test_network": judge(replace(bundle.ranker, reranker=None), queries, config) if bundle.reranker else test,
-        "baselines": _judge_baselines(bundle.catalogue, queries, config),
+        "baselines": judge_baselines(bundle.catalogue, queries, config),
     }
 
 
-def _judge_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
+def judge_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
     """`popular` and `recent`, which every result stands beside."""
     popular, recent = Popular(Config(), catalogue.shape), Recent(Config(), catalogue.shape)
     popular.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)

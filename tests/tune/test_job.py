@@ -121,3 +121,12 @@ def test_refresh_learns_new_items_and_refuses_a_worse_log(shop, tmp_path):
     assert rayrec.load(run).version == live.version
     processes.rayrec("refresh", run, f"data.path={tmp_path}/truncated.csv", "--force")
     assert rayrec.load(run).version != rayrec.load(run / "versions" / live.version).version
+
+
+@pytest.mark.slow
+def test_one_session_of_100_000_events_goes_through_both_stages(shop):
+    log = pd.read_csv(shop, usecols=["session_id", "item_id"])
+    crawler = log.sample(100_000, replace=True, random_state=0).assign(session_id=0)
+    summary = rayrec.fit(pd.concat([crawler, log]), "sasrec", {"train.epochs": 1, "model.dim": 16}).summary
+    assert summary["data"]["queries"]["train"] > 100_000
+    assert summary["test"]["mrr@20"] > summary["test_network"]["mrr@20"]
