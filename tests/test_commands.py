@@ -88,7 +88,7 @@ def test_recommend_scores_a_log_with_one_row_for_each_session(finished, tmp_path
 def test_another_log_is_cut_into_sessions_as_the_run_was(tmp_path):
     (tmp_path / "log.csv").write_text("user,item,time\nu,a,1700000000\nu,b,1800000000\n")
     stored = Settings(data={"split": "leave_one_out"}).model_dump()
-    (tmp_path / "config.json").write_text(json.dumps({"settings": stored}))
+    (tmp_path / "config.json").write_text(json.dumps({"format": 1, "settings": stored}))
     _, preparation = other_log([f"data.path={tmp_path}/log.csv"], str(tmp_path / "best"))
     assert not preparation.log.cuts_when_idle
 

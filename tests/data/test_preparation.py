@@ -89,15 +89,14 @@ def reference(rows, split="temporal", min_item_count=1, filter_on="train", known
     return {"train": train, "valid": valid, "test": test}
 
 
-@pytest.mark.parametrize(
-    ("seed", "settings"),
-    enumerate(
-        {"split": split} | filters
-        for split in ("temporal", "last_days", "leave_one_out")
-        for filters in ({}, {"min_item_count": 3}, {"min_item_count": 4, "filter_on": "core"})
-    ),
-    ids=str,
-)
+PROTOCOLS = [
+    {"split": split} | filters
+    for split in ("temporal", "last_days", "leave_one_out")
+    for filters in ({}, {"min_item_count": 3}, {"min_item_count": 4, "filter_on": "core"})
+]
+
+
+@pytest.mark.parametrize(("seed", "settings"), list(enumerate(PROTOCOLS)), ids=str)
 def test_shards_equal_a_plain_reference(tmp_path, seed, settings):
     if settings["split"] == "last_days" and "filter_on" in settings:
         settings = settings | {"filter_on": "all", "known_items_only": True}
