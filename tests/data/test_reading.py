@@ -66,6 +66,7 @@ SAME = {
     "spaces after separators": text(separator=", "),
     "quotes after spaces": text([[f'"{cell}"' for cell in row] for row in ROWS], separator=", "),
     "empty rows": "\n" + text([*ROWS[:4], (), ("", "", "", ""), ("  ",), *ROWS[4:], ()]),
+    "a shop's own names": text(header=("Session No", "Product SKU", "Event Time", "Price")),
     "spelled-out header": text(header=("Session ID", "ITEM-ID", " TimeStamp", "Unit Price")),
     "RecBole header": text(
         header=("session_id:token", "item_id:token", "timestamp:float", "price:float"), separator="\t"
@@ -247,6 +248,7 @@ REFUSED = {
     'session,query,item\n1,"red,a\n1,x,b\n1,"blue,c\n': "line 2: column 'query' opens a quote",
     'session\titem\ttitle\n1\ta\t"Best of\n' + "2\tb\tx\n" * 50 + "3\tc": "line 2: column 'title' opens a quote",
     "session,user,item\n1,2.14537E+08,a\n": "line 2: column 'user': '2.14537E\\+08' is not an id",
+    "session,item,seq\n1,a,9007199254740993\n1,b,9007199254740992\n": "line 2: column 'seq'.*too large to order by",
     text([("s", "a", 45321.5, 1)]): "data.time_format=excel",
     '{"session": 1, "item": 2}\n{"session": 1, "ite\n': "line 2: not valid JSON",
     "session,item\n1,café\n".encode("cp1252"): "data.encoding",

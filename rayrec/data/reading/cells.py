@@ -22,6 +22,7 @@ def typing_query(columns: Mapping[Role, str], key: Role, time_sql: str, event_ty
         ("time", "typed_time IS NULL", "is not a time that rayrec knows; data.time_format can say how to read it"),
         ("price", f"price NOT IN {NO_VALUE} AND NOT coalesce(isfinite(typed_price), false)", "is not a plain number"),
         ("order", "typed_order IS NULL", "is not a number"),
+        ("order", "abs(typed_order) >= 2 ** 53", "is too large to order by; data.columns.order= ignores the column"),
     ]
     faults = " ".join(
         f"WHEN {condition} THEN {_complaint(role, columns[role], text)}"

@@ -7,9 +7,9 @@ from rayrec.config.data import DataConfig, Role
 from rayrec.errors import InputError, unknown
 
 USUAL_NAMES: dict[Role, str] = {
-    "session": "session sessionid sessionkey sid usersession visit visitid invoiceno",
-    "user": "user userid uid visitor visitorid customer customerid clientid reviewerid",
-    "item": "item itemid iid product productid sku stockcode aid asin articleid businessid movieid",
+    "session": "session sessionid sessionno sessionkey sid usersession visit visitid invoiceno",
+    "user": "user userid uid visitor visitorid customer customerid customerno clientid reviewerid",
+    "item": "item itemid iid product productid productsku sku stockcode aid asin articleid businessid movieid",
     "time": "time timestamp ts datetime date eventtime eventtimestamp eventdate createdat invoicedate unixreviewtime",
     "price": "price unitprice itemprice",
     "order": "order clickorder eventorder timeframe step seq",
