@@ -8,7 +8,6 @@ import importlib
 import tempfile
 from pathlib import Path
 
-from benchmarks import peers
 from benchmarks.common import Bench
 
 SPEED = ["training", "convergence", "journey", "preparation", "inference", "serving"]
@@ -21,7 +20,6 @@ parser.add_argument("--quick", action="store_true", help="one small case of each
 parser.add_argument("--storage", type=Path, default=Path(tempfile.gettempdir(), "rayrec-benchmarks"))
 options = parser.parse_args()
 
-peers.install()
 for part in options.parts or SPEED:
     name, *cases = part.split(":")
     print(f"# {part}", flush=True)

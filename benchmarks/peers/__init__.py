@@ -32,17 +32,19 @@ RECBOLE_NAMES = {
 }
 
 
-def install():
-    for peer, requirements in REQUIREMENTS.items():
-        if not (HOME / peer / "installed").exists():
-            venv.create(HOME / peer, with_pip=True)
-            subprocess.run([HOME / peer / "bin" / "pip", "install", "-q", "torch==2.13.0", *requirements], check=True)
-            (HOME / peer / "installed").touch()
+def python_of(peer):
+    """The peer's interpreter, installed on first use."""
+    home = HOME / peer
+    if not (home / "installed").exists():
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin" / "pip", "install", "-q", "torch==2.13.0", *REQUIREMENTS[peer]], check=True)
+        (home / "installed").touch()
+    return home / "bin" / "python"
 
 
 def ask(side, folder, *arguments):
     """One side's answer, from a process of its own on one thread, with the peak memory of it and its children."""
-    python = HOME / side / "bin" / "python" if side in REQUIREMENTS else sys.executable
+    python = python_of(side) if side in REQUIREMENTS else sys.executable
     command = [python, Path(__file__).with_name(f"{side}_side.py"), *map(str, arguments)]
     variables = os.environ | {"OMP_NUM_THREADS": "1", "LAUNCHED": str(time.time())}
     with tempfile.TemporaryFile("w+") as output:
