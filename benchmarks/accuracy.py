@@ -1,6 +1,5 @@
 """Test accuracy through the product. Each case's settings were chosen on validation, and the test is read once."""
 
-import rayrec
 from benchmarks.common import report
 
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
@@ -27,8 +26,7 @@ SHOWN = ("recall@20", "mrr@20", "recall@10", "ndcg@10")
 def run(bench, *cases):
     for case in cases or (["gesp"] if bench.quick else CASES):
         log, model, settings = CASES[case]
-        values = bench.values(log) | settings | {"name": case}
-        summary = rayrec.fit(values.pop("data.path"), model, values).summary
+        summary = bench.fit(log, model, settings | {"name": case}).summary
         rows = {
             "valid": summary["valid"],
             "test": summary["test"],

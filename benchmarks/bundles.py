@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from benchmarks.accuracy import PROCEDURE
 from benchmarks.common import prefixes_of
 from rayrec.config.settings import Settings
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
@@ -15,11 +16,10 @@ from rayrec.tune.space import Space
 
 
 def diginetica_bundles(bench):
-    """SR-IAN from the `accuracy:diginetica` run, with and without its reranker, and the other four untrained."""
-    tested = bench.storage / "diginetica" / "best"
-    if not tested.exists():
-        raise SystemExit("Run the part accuracy:diginetica first: its bundle is what is timed here.")
-    trained, fold = Bundle.load(Location.of(tested)), bench.shards("diginetica").fold("test")
+    """SR-IAN as `accuracy:diginetica` trains it, with and without its reranker, and the other four untrained."""
+    settings = {"name": "diginetica-quick", "train.epochs": 1} if bench.quick else {"name": "diginetica"} | PROCEDURE
+    run = bench.fit("diginetica", "sr_ian", settings)
+    trained, fold = Bundle.load(Location.of(run.path) / "best"), bench.shards("diginetica").fold("test")
     bundles = {"sr_ian": replace(trained, reranker=None), "sr_ian+reranker": trained}
     bundles |= {name: _untrained(name, fold.catalogue) for name in ([] if bench.quick else PAPERS) if name != "sr_ian"}
     prefixes = prefixes_of(fold.held_out.at_most(5000).histories, fold.catalogue.items.decode)

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import rayrec
 from rayrec.config.compose import settings_from
 from rayrec.data.preparation.job import Preparation
 from rayrec.storage import Location
@@ -26,6 +27,11 @@ class Bench:
         if log in ("amazon_beauty", "yelp"):
             values |= {"data.split": "leave_one_out", "eval.exclude_seen": True}
         return values
+
+    def fit(self, log, model, settings):
+        """A run that has already finished is read back."""
+        values = self.values(log) | settings
+        return rayrec.fit(values.pop("data.path"), model, values)
 
     def shards(self, log):
         return Preparation.check(settings_from(self.values(log)).data, Location.of(self.storage)).shards()
