@@ -1,5 +1,6 @@
 """From a click log to the best next-item recommender, served over HTTP."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from rayrec.errors import InputError
@@ -8,6 +9,10 @@ if TYPE_CHECKING:
     from rayrec.api import fit, load, search
 
 __all__ = ["InputError", "fit", "load", "search"]
+
+# Torch's threads spin while they wait for each other, by default so long that one other busy process makes training
+# thirty times slower. OpenMP reads this when torch is imported, which in Ray's workers too is after this line.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def __getattr__(name: str) -> Any:

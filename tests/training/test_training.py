@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -15,6 +17,7 @@ from rayrec.training.negatives import NegativeSampler
 from rayrec.training.optimizers import RowAdagrad
 from rayrec.training.recipe import CPU
 from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
+from tests.processes import environment
 
 
 @pytest.mark.parametrize("name", ["sr_ian", "gru4rec"])
@@ -82,3 +85,10 @@ def test_divergence_is_an_error():
         fitted(
             small_recipe("fpmc", cosine=False, train_lr=1e30, train_table_lr=1e30), fold_of(sessions_of(walks()), 40)
         )
+
+
+def test_a_workers_threads_do_not_spin_for_long():
+    fresh = environment(GOMP_SPINCOUNT=None, OMP_DISPLAY_ENV="verbose")
+    imports = "import ray.serve, ray.tune, rayrec.tune.trial"  # in a worker's order
+    shown = subprocess.run([sys.executable, "-c", imports], env=fresh, capture_output=True, text=True, check=True)
+    assert "GOMP_SPINCOUNT = '3000'" in shown.stderr
