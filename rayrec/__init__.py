@@ -12,7 +12,7 @@ __all__ = ["InputError", "fit", "load", "search"]
 
 # Torch's threads spin while they wait for each other, by default so long that one other busy process makes training
 # thirty times slower. OpenMP reads this when torch is imported, which in Ray's workers too is after this line.
-os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 def __getattr__(name: str) -> Any:

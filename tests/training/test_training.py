@@ -91,4 +91,4 @@ def test_a_workers_threads_do_not_spin_for_long():
     fresh = environment(GOMP_SPINCOUNT=None, OMP_DISPLAY_ENV="verbose")
     imports = "import ray.serve, ray.tune, rayrec.tune.trial"  # in a worker's order
     shown = subprocess.run([sys.executable, "-c", imports], env=fresh, capture_output=True, text=True, check=True)
-    assert "GOMP_SPINCOUNT = '3000'" in shown.stderr
+    assert "GOMP_SPINCOUNT = '10000'" in shown.stderr
