@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from benchmarks.accuracy import PROCEDURE
 from benchmarks.common import prefixes_of
+from rayrec.artifacts.bundle import Bundle
 from rayrec.config.settings import Settings
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
-from rayrec.inference.bundle import Bundle
 from rayrec.models import PAPERS
 from rayrec.storage import Location
 from rayrec.tune.space import Space

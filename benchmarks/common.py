@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rayrec
 from rayrec.config.compose import settings_from
-from rayrec.data.preparation.job import Preparation
+from rayrec.data.preparation.cache import Preparation
 from rayrec.storage import Location
 
 

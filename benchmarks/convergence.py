@@ -10,9 +10,10 @@ import torch
 from benchmarks import peers
 from benchmarks.common import report
 from rayrec.config.settings import Settings
-from rayrec.evaluation.judge import rank_targets
 from rayrec.evaluation.metrics import accuracy
-from rayrec.inference.ranker import Filter, Ranker
+from rayrec.evaluation.results import rank_targets
+from rayrec.pipeline import Filter, Pipeline
+from rayrec.training.fitting import fit
 from rayrec.tune.space import Space
 
 LOG, WINDOW, METRICS = "yoochoose_100k", 20, ("recall@20", "mrr@20")
@@ -52,9 +53,9 @@ def _recbole(bench, fold, name):
 
 def _epochs(fold, name):
     recipe, epochs, seconds, began = Space.load(name, Settings(), {}).default, [], 0, time.process_time()
-    for model in recipe.fit(fold.catalogue.shape, fold.train):
+    for model in fit(recipe, fold.catalogue.shape, fold.train):
         seconds += time.process_time() - began
-        ranks = rank_targets(Ranker(model, fold.catalogue.popularity), fold.held_out, Filter())
+        ranks = rank_targets(Pipeline(model, fold.catalogue.popularity), fold.held_out, Filter())
         epochs.append(accuracy(ranks) | {"seconds": seconds})
         began = time.process_time()
     return epochs

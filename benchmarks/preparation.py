@@ -11,9 +11,9 @@ import pyarrow as pa
 import ray.data
 
 from benchmarks.common import report
-from rayrec.cluster import ray_session
+from rayrec.cluster.session import ray_session
 from rayrec.config.data import DataConfig
-from rayrec.data.preparation.job import Preparation
+from rayrec.data.preparation.cache import Preparation
 from rayrec.data.preparation.pipeline import configure_ray_data
 from rayrec.storage import Location
 

@@ -3,11 +3,11 @@
 import math
 
 from benchmarks.common import report
-from rayrec.cluster import ray_session
+from rayrec.artifacts.run import Run
+from rayrec.cluster.resources import Plan, cluster_nodes
+from rayrec.cluster.session import ray_session
 from rayrec.config.compose import settings_from
 from rayrec.storage import Location
-from rayrec.tune.resources import Plan, cluster_nodes
-from rayrec.tune.run import Run
 from rayrec.tune.search import run_trials
 from rayrec.tune.space import spaces_for
 

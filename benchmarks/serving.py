@@ -10,10 +10,11 @@ from ray import serve
 import rayrec
 from benchmarks.bundles import diginetica_bundles
 from benchmarks.common import report
-from rayrec.cluster import ray_session
-from rayrec.config.settings import ServeConfig
+from rayrec.artifacts.releases import ReleaseStore
+from rayrec.cluster.session import ray_session
+from rayrec.config.serving import ServeConfig
 from rayrec.serve.app import roll_out
-from rayrec.serve.releases import Shelf
+from rayrec.serve.staging import stage
 from rayrec.storage import Location
 
 CONNECTIONS = 64
@@ -42,7 +43,7 @@ class Plain:
 
 def run(bench):
     bundles, prefixes = diginetica_bundles(bench)
-    bodies, shelf = bench.storage / "bodies.jsonl", Shelf(Location.of(bench.storage / "serving"))
+    bodies, store = bench.storage / "bodies.jsonl", ReleaseStore(Location.of(bench.storage / "serving"))
     bodies.write_text("\n".join(json.dumps({"items": prefix, "k": 20}) for prefix in prefixes))
     with ray_session():
         serve.run(Plain.bind(str(bundles["sr_ian"])), logging_config={"log_level": "ERROR"})
@@ -52,7 +53,7 @@ def run(bench):
         report(model="sr_ian, plain Ray Serve", rps=plain["rps"], lone_ms=plain_lone["p50"])
         serve.shutdown()
         for name, path in bundles.items():
-            roll_out(shelf, shelf.stage(str(path), ServeConfig(max_replicas=1)))
+            roll_out(store, stage(store, str(path), ServeConfig(max_replicas=1)))
             full, lone = _saturated(bodies), _wrk(bodies, 1)
             half = _wrk(bodies, CONNECTIONS, pause_ms=2000 * CONNECTIONS / full["rps"])
             ratios = {"rps_ratio": full["rps"] / plain["rps"], "lone_ratio": lone["p50"] / plain_lone["p50"]}

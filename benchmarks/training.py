@@ -9,9 +9,9 @@ import torch
 from benchmarks import peers
 from benchmarks.common import cpu_seconds, report
 from rayrec.config.settings import Settings
-from rayrec.evaluation.judge import rank_targets
-from rayrec.inference.ranker import Filter, Ranker
-from rayrec.training.loop import Trainer
+from rayrec.evaluation.results import rank_targets
+from rayrec.pipeline import Filter, Pipeline
+from rayrec.training.trainer import Trainer
 from rayrec.tune.space import Space
 
 # A large catalogue, long histories, and a small catalogue. Nothing was tuned on Yelp or Online Retail.
@@ -66,7 +66,7 @@ def _rates(fold, name, pins, steps):
             targets.extend(int(group.real.sum()) for group in groups)
 
     def rank():
-        rank_targets(Ranker(model.eval(), fold.catalogue.popularity), fold.held_out, Filter())
+        rank_targets(Pipeline(model.eval(), fold.catalogue.popularity), fold.held_out, Filter())
 
     train()  # a warm-up, as the peers get
     seconds = cpu_seconds(train)

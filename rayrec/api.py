@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rayrec.inference.recommender import Recommender
+from rayrec.recommender import Recommender
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ def _finish(log: Any, models: str, values: Mapping[str, Any] | None, searched: b
     from rayrec.data.reading.frames import as_path
     from rayrec.errors import InputError
     from rayrec.storage import Location
-    from rayrec.tune.job import Job
+    from rayrec.workflows.search import Search
 
     values = {key: str(value) if isinstance(value, os.PathLike) else value for key, value in (values or {}).items()}
     checked = settings_from(values | {"data.path": "."})
     if checked.deploy:
         raise InputError("deploy works on the command line only. Use `rayrec serve` on the result's path.")
     settings = settings_from(values | {"data.path": as_path(log, Location.of(checked.storage))})
-    run = Job(models, settings, searched).finish()
+    run = Search(models, settings, searched).finish()
     return Result(str(run.folder), run.summary())

@@ -93,15 +93,3 @@ def _filesystem(uri: str) -> fs.FileSystem:
         return fs.FileSystem.from_uri(uri)[0]
     except (ArrowException, OSError) as error:
         raise InputError(f"Cannot open {uri.partition('?')[0]}: {error}") from None
-
-
-def read_versioned(file: Location, supported: int) -> dict[str, Any]:
-    """A JSON manifest, if this release knows its format."""
-    try:
-        content = file.read_json()
-        version = content["format"]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged.") from None
-    if version != supported:
-        raise InputError(f"{file} has format {version!r}, and this rayrec reads format {supported}. Upgrade rayrec.")
-    return content

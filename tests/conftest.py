@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from rayrec.cluster import PRIVATE_ENVIRONMENT, environment, ray_session
+from rayrec.cluster.session import PRIVATE_ENVIRONMENT, environment, ray_session
 
 # Before Ray is imported: no probe of cloud metadata, no usage report, and nothing of the user's own home or cluster.
 HOME = tempfile.TemporaryDirectory(prefix="rr", dir="/tmp", ignore_cleanup_errors=True)

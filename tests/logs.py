@@ -5,13 +5,17 @@ import pyarrow as pa
 
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Vocabulary
+from rayrec.data.context import Context
 from rayrec.data.queries import Queries
-from rayrec.data.sessions import DAY, Events, Histories, Sessions, offsets_of
+from rayrec.data.schema import Events
+from rayrec.data.sessions import DAY, Histories, Sessions, offsets_of
 from rayrec.data.shards import Fold, catalogue_of
-from rayrec.evaluation.judge import rank_targets
-from rayrec.inference.ranker import Filter, Ranker
+from rayrec.devices import CPU
+from rayrec.evaluation.results import rank_targets
 from rayrec.models import MODELS
-from rayrec.training.recipe import CPU, Recipe
+from rayrec.models.recipe import Recipe
+from rayrec.pipeline import Filter, Pipeline
+from rayrec.training.fitting import fit
 
 
 def sessions_of(clicks, days=None, prices=None, users=None):
@@ -40,7 +44,9 @@ def fold_of(sessions, items, held_out=0.2):
     train = Sessions(sessions.events[~is_late], offsets_of(sessions.lengths[is_early]), sessions.users[is_early])
     ids, users = pa.array([f"i{item}" for item in range(items)]), pa.array([f"u{user}" for user in range(5)])
     return Fold(
-        catalogue_of(train, Vocabulary(ids), Vocabulary(users), has_times=True), train, Queries.at(sessions, is_late)
+        catalogue_of(train, Vocabulary(ids), Vocabulary(users), True, Context()),
+        train,
+        Queries.at(sessions, is_late, Context()),
     )
 
 
@@ -61,16 +67,16 @@ def small_recipe(name, **values):
 
 
 def fitted(recipe, fold, device=CPU):
-    *_, model = recipe.fit(fold.catalogue.shape, fold.train, device)
+    *_, model = fit(recipe, fold.catalogue.shape, fold.train, device)
     return model
 
 
 def ranks(model, fold):
-    return rank_targets(Ranker(model, fold.catalogue.popularity), fold.held_out, Filter())
+    return rank_targets(Pipeline(model, fold.catalogue.popularity), fold.held_out, Filter())
 
 
-def scores_of(ranker, histories):
-    scores = np.empty((len(histories), len(ranker.popularity)), dtype=np.float32)
-    for rows, chunk in ranker.scores(histories, Filter()):
+def scores_of(pipeline, histories):
+    scores = np.empty((len(histories), len(pipeline.popularity)), dtype=np.float32)
+    for rows, chunk in pipeline.scores(histories, Filter()):
         scores[rows] = chunk
     return scores

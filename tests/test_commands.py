@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from rayrec import load
+from rayrec.artifacts.run import RunConfig
 from rayrec.commands import COMMANDS, run
 from rayrec.commands.shared import other_log
 from rayrec.config.settings import Settings
@@ -87,8 +88,10 @@ def test_recommend_scores_a_log_with_one_row_for_each_session(finished, tmp_path
 
 def test_another_log_is_cut_into_sessions_as_the_run_was(tmp_path):
     (tmp_path / "log.csv").write_text("user,item,time\nu,a,1700000000\nu,b,1800000000\n")
-    stored = Settings(data={"split": "leave_one_out"}).model_dump()
-    (tmp_path / "config.json").write_text(json.dumps({"format": 1, "settings": stored}))
+    stored = RunConfig(
+        settings=Settings(data={"split": "leave_one_out"}), spaces={}, fingerprint="", split_fingerprint=""
+    )
+    (tmp_path / "config.json").write_text(stored.model_dump_json())
     _, preparation = other_log([f"data.path={tmp_path}/log.csv"], str(tmp_path / "best"))
     assert not preparation.log.cuts_when_idle
 

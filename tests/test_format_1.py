@@ -8,9 +8,9 @@ import pytest
 
 import rayrec
 from rayrec.data.shards import Shards
-from rayrec.evaluation.judge import rank_targets
 from rayrec.evaluation.metrics import accuracy
-from rayrec.inference.ranker import Filter
+from rayrec.evaluation.results import rank_targets
+from rayrec.pipeline import Filter
 from rayrec.storage import Location
 
 STORED = Path(__file__).with_name("format_1")
@@ -29,7 +29,7 @@ def test_a_bundle_gives_the_same_answer(bundle):
 def test_the_shards_give_the_same_test_result():
     (folder,) = (STORED / "shards").iterdir()
     ranks = rank_targets(
-        rayrec.load(STORED / "run").bundle.ranker, Shards.open(Location.of(folder)).fold("test").held_out, Filter()
+        rayrec.load(STORED / "run").bundle.pipeline, Shards.open(Location.of(folder)).fold("test").held_out, Filter()
     )
     assert accuracy(ranks) == pytest.approx({key: SUMMARY["test"][key] for key in accuracy(ranks)}, abs=0.005)
 

@@ -10,12 +10,12 @@ import sys
 from stopwatch import K, answer_times, since_launch
 
 import rayrec
+from rayrec.artifacts.bundle import Bundle
 from rayrec.config.data import DataConfig
-from rayrec.data.preparation.job import Preparation
-from rayrec.inference.bundle import Bundle
+from rayrec.data.preparation.cache import Preparation
+from rayrec.models.recipe import Recipe
 from rayrec.storage import Location
-from rayrec.training.loop import Trainer
-from rayrec.training.recipe import Recipe
+from rayrec.training.trainer import Trainer
 
 BATCHES = 8
 

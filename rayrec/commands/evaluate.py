@@ -2,12 +2,12 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from rayrec.artifacts.bundle import Bundle, find_bundle
 from rayrec.commands.shared import other_log
 from rayrec.config.compose import parse_arguments
 from rayrec.console import output
 from rayrec.errors import InputError
-from rayrec.evaluation.judge import judge_bundle
-from rayrec.inference.bundle import Bundle, find_bundle
+from rayrec.evaluation.results import evaluate_stages
 from rayrec.tune.tables import result_rows, results_table
 
 
@@ -20,7 +20,7 @@ def main(options: Namespace) -> None:
     queries = preparation.shards().queries(bundle.catalogue, config.reveal_target_time)
     if not len(queries):
         raise InputError("No session of this log has two events, so there is nothing to predict.")
-    result: dict[str, Any] = judge_bundle(bundle, queries, config) | {
+    result: dict[str, Any] = evaluate_stages(bundle.pipeline, bundle.catalogue, queries, config) | {
         "model": bundle.recipe.name,
         "rerank": {"kept": bundle.reranker is not None},
         "in_training_period": float((queries.histories.now <= bundle.catalogue.last_time).mean()),

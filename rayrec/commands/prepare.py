@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
-from rayrec.data.preparation.job import Preparation
+from rayrec.data.preparation.cache import Preparation
 from rayrec.storage import Location
 
 

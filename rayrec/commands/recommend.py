@@ -2,12 +2,12 @@ import json
 from argparse import Namespace
 from dataclasses import asdict
 
-from rayrec.cluster import ray_session
+from rayrec.artifacts.bundle import find_bundle
+from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import items_and_settings, other_log
 from rayrec.console import console
 from rayrec.errors import InputError
-from rayrec.inference.bundle import find_bundle
-from rayrec.inference.recommender import Recommender
+from rayrec.recommender import Recommender
 from rayrec.storage import Location
 
 
@@ -34,7 +34,7 @@ def _score_log(options: Namespace, words: list[str]) -> None:
     folder = Location.of(options.output)
     if folder.exists():
         raise InputError(f"{folder} exists. Choose a new --output.")
-    from rayrec.serve.offline import score_log
+    from rayrec.workflows.score import score_log
 
     with ray_session():
         shards = preparation.shards()

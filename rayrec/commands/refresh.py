@@ -1,13 +1,14 @@
 from argparse import Namespace
 
+from rayrec.artifacts.bundle import MANIFEST, find_bundle
+from rayrec.artifacts.run import Run
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
 from rayrec.errors import InputError
-from rayrec.inference.bundle import MANIFEST, find_bundle
-from rayrec.serve.job import check_address, deploy, shelf_for
+from rayrec.serve.staging import stage
 from rayrec.storage import Location
-from rayrec.tune.job import refresh_run
-from rayrec.tune.run import Run
+from rayrec.workflows.deploy import check_address, deploy, store_for
+from rayrec.workflows.refresh import refresh_run
 
 
 def main(options: Namespace) -> None:
@@ -25,5 +26,5 @@ def main(options: Namespace) -> None:
     stages = "with" if live["reranked"] else "without"
     output.print(f"Live: {run.folder / 'live'}, version {live['version']}, {stages} a reranker")
     if settings.deploy:
-        shelf = shelf_for(settings)
-        deploy(shelf, shelf.stage(run.folder, settings.serve))
+        store = store_for(settings)
+        deploy(store, stage(store, run.folder, settings.serve))

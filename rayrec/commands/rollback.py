@@ -1,11 +1,11 @@
 from argparse import Namespace
 
 from rayrec.commands.shared import settings_of
-from rayrec.serve.job import check_address, deploy, shelf_for
+from rayrec.workflows.deploy import check_address, deploy, store_for
 
 
 def main(options: Namespace) -> None:
-    shelf = shelf_for(settings_of(options.words))
-    release = shelf.previous()
+    store = store_for(settings_of(options.words))
+    release = store.previous()
     check_address(release.serve)
-    deploy(shelf, release, rolled_back=True)
+    deploy(store, release, rolled_back=True)

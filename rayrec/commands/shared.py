@@ -5,7 +5,7 @@ from typing import Any
 
 from rayrec.config.compose import parse_arguments, settings_from
 from rayrec.config.settings import Settings
-from rayrec.data.preparation.job import Preparation
+from rayrec.data.preparation.cache import Preparation
 from rayrec.data.reading.log import Log
 from rayrec.errors import InputError
 from rayrec.storage import Location
@@ -43,10 +43,10 @@ def items_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def _inherited(target: Location) -> dict[str, Any]:
     """A run, or its `best/` or `live/`, lends its way of reading logs and of serving."""
-    from rayrec.tune.run import Run  # this imports torch, which commands with no target are spared
+    from rayrec.artifacts.run import Run  # this imports torch, which commands with no target are spared
 
     for run in (Run(target), Run(target.parent)):
         if run.exists():
-            stored = run.config()["settings"]
+            stored = run.config().settings.model_dump()
             return {key: stored[key] for key in INHERITED} | {"storage": str(run.folder.parent)}
     return {}

@@ -2,18 +2,20 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
-from rayrec.cluster import ray_session
+from rayrec.artifacts.bundle import MANIFEST
+from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
-from rayrec.inference.bundle import MANIFEST
-from rayrec.serve.job import check_address, deploy, shelf_for
-from rayrec.tune.job import Job, refresh_run
+from rayrec.serve.staging import stage
 from rayrec.tune.tables import result_rows, results_table
+from rayrec.workflows.deploy import check_address, deploy, store_for
+from rayrec.workflows.refresh import refresh_run
+from rayrec.workflows.search import Search
 
 
 def main(options: Namespace, searched: bool = True) -> None:
     settings = settings_of(options.words)
-    job = Job(options.models, settings, searched)
+    job = Search(options.models, settings, searched)
     if settings.deploy:
         check_address(settings.serve)
     with ray_session():
@@ -25,8 +27,8 @@ def main(options: Namespace, searched: bool = True) -> None:
             return
         if not (run.folder / "live" / MANIFEST).exists():  # one that exists is this winner's, and may know a newer log
             refresh_run(run, settings)
-        shelf = shelf_for(settings)
-        deploy(shelf, shelf.stage(run.folder, settings.serve))
+        store = store_for(settings)
+        deploy(store, stage(store, run.folder, settings.serve))
 
 
 def show(summary: dict[str, Any]) -> None:

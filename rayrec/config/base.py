@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from rayrec.errors import InputError, unknown
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^\w[\w .+=,-]*$", max_length=100)]
 DropRate = Annotated[float, Field(ge=0, le=0.95)]
 
 

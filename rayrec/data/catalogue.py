@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.context import Context
 from rayrec.data.sessions import UNKNOWN
 
 
@@ -60,3 +61,4 @@ class Catalogue:
     popularity: np.ndarray  # events per item
     shape: Shape
     last_time: int
+    context: Context = Context()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rayrec.data.context import Context
 from rayrec.data.sessions import UNKNOWN, Histories, Sessions
 
 
@@ -15,13 +16,13 @@ class Queries:
     is_new: np.ndarray  # the target does not occur in its history
 
     @classmethod
-    def at(cls, sessions: Sessions, is_target: np.ndarray) -> "Queries":
+    def at(cls, sessions: Sessions, is_target: np.ndarray, context: Context) -> "Queries":
         """One query for each marked event that has an event before it."""
         positions = sessions.targets()
         positions = positions[is_target[positions]]
         targets = sessions.events.items[positions]
         is_new = _first_in_session(sessions)[positions] | (targets == UNKNOWN)
-        histories = sessions.before(positions).without_unknown_items()
+        histories = context.visible(sessions.before(positions))
         return cls(histories, targets, sessions.session_of(positions), is_new)
 
     def __len__(self) -> int:

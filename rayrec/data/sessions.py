@@ -5,20 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from rayrec.data.schema import Events
+
 UNKNOWN = -1
 ANONYMOUS = 0
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
-
-
-@dataclass(frozen=True)
-class Events:
-    items: np.ndarray  # int32 catalogue indices
-    times: np.ndarray  # int64 microseconds; in a log with no times, any rising number
-    prices: np.ndarray  # float32, NaN where there is none
-
-    def __getitem__(self, selection: np.ndarray) -> "Events":
-        return Events(self.items[selection], self.times[selection], self.prices[selection])
 
 
 @dataclass(frozen=True)
@@ -41,12 +33,10 @@ class Histories:
     def lengths(self) -> np.ndarray:
         return self.stops - self.starts
 
-    def without_unknown_items(self) -> Self:
-        known = self.events.items != UNKNOWN
-        known_before = offsets_of(known)
-        return replace(
-            self, events=self.events[known], starts=known_before[self.starts], stops=known_before[self.stops]
-        )
+    def keeping(self, kept: np.ndarray) -> Self:
+        """The same histories with only the marked events."""
+        kept_before = offsets_of(kept)
+        return replace(self, events=self.events[kept], starts=kept_before[self.starts], stops=kept_before[self.stops])
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.data.context import Context
 from rayrec.data.queries import Queries
 from rayrec.data.rows import SCHEMA, Rows
 from rayrec.data.sessions import DAY, Sessions
-from rayrec.storage import Location, read_versioned
+from rayrec.formats import FORMAT, migrated, read_document
+from rayrec.storage import Location
 
-FORMAT = 1
 Part = Literal["train", "valid", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
 
@@ -29,6 +30,7 @@ class ShardSummary(BaseModel):
     synthetic: bool
     columns: dict[str, str]
     has_times: bool
+    context: Context = Context()
     events: int
     sessions: int
     items: int
@@ -62,28 +64,28 @@ class Shards:
 
     @classmethod
     def open(cls, folder: Location) -> "Shards":
-        return cls(folder, ShardSummary(**read_versioned(folder / "manifest.json", FORMAT)))
+        return cls(folder, ShardSummary(**migrated(read_document(folder / "manifest.json"), {})))
 
     def fold(self, held_out: Part | None, reveal_target_time: bool = False) -> Fold:
         """Learn from the parts before `held_out`, or from all. Parts after it are not read."""
         last = PARTS.index(held_out) if held_out else len(PARTS)
         rows = self._read(PARTS[: last + 1])
         order = rows.session_order()
-        parts, identities = (rows.heads[name].to_numpy()[order] for name in ("part", "last_row"))
+        parts, identities = (rows.session_columns[name].to_numpy()[order] for name in ("part", "last_row"))
         is_asked = np.isin(identities, identities[parts == last])  # under leave-one-out, their earlier rows too
         learned, asked = rows.take(order[parts < last]), rows.take(order[is_asked])
         del rows
-        items, users = Vocabulary.of(learned.items), Vocabulary.of(learned.heads["user"])
+        items, users = Vocabulary.of(learned.events.items), Vocabulary.of(learned.session_columns["user"])
         train = learned.sessions(items, users, reveal_target_time)
         is_target = np.repeat(parts[is_asked] == last, asked.lengths)
-        queries = Queries.at(asked.sessions(items, users, reveal_target_time), is_target)
-        return Fold(catalogue_of(train, items, users, self.summary.has_times), train, queries)
+        queries = Queries.at(asked.sessions(items, users, reveal_target_time), is_target, self.summary.context)
+        return Fold(catalogue_of(train, items, users, self.summary.has_times, self.summary.context), train, queries)
 
     def queries(self, catalogue: Catalogue, reveal_target_time: bool) -> Queries:
         """Every prefix of every session, in the indices of another log's catalogue."""
         rows = self._read(PARTS)
         sessions = self.in_terms_of(rows.take(rows.session_order()), catalogue, reveal_target_time)
-        return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool))
+        return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool), catalogue.context)
 
     def in_terms_of(self, rows: Rows, catalogue: Catalogue, reveal_target_time: bool = False) -> Sessions:
         """Some of this log's rows as a model trained on another log must see them."""
@@ -101,8 +103,9 @@ class Shards:
         return Rows.of((number, self.read_file(name)) for number, part in enumerate(parts) for name in files[part])
 
 
-def catalogue_of(train: Sessions, items: Vocabulary, users: Vocabulary, has_times: bool) -> Catalogue:
+def catalogue_of(train: Sessions, items: Vocabulary, users: Vocabulary, has_times: bool, context: Context) -> Catalogue:
     events = train.events
     days = len(np.unique(events.times // DAY)) if has_times else 0
     shape = Shape(len(items), len(users), days, has_prices=bool(np.isfinite(events.prices).any()))
-    return Catalogue(items, users, np.bincount(events.items, minlength=len(items)), shape, int(events.times.max()))
+    popularity = np.bincount(events.items, minlength=len(items))
+    return Catalogue(items, users, popularity, shape, int(events.times.max()), context)

@@ -13,7 +13,7 @@ from rayrec.data.sessions import Sessions
 from rayrec.kernel import kernel
 
 REACH = 8  # events further apart than this in a session say nothing about each other
-NEXT, AFTER, BEFORE, LATELY = range(4)
+NEXT, AFTER, BEFORE, RECENCY_WEIGHTED = range(4)
 
 
 class Occurrences(NamedTuple):
@@ -33,7 +33,7 @@ class Occurrences(NamedTuple):
 
 
 class Neighbours(NamedTuple):
-    """Each item's strongest neighbours, with the rates NEXT, AFTER, BEFORE and LATELY per click of the item."""
+    """Each item's strongest neighbours, with their four kinds of rate per click of the item."""
 
     starts: np.ndarray
     items: np.ndarray
@@ -92,13 +92,13 @@ def _count_neighbours(log: Occurrences, per_item: int) -> tuple[np.ndarray, np.n
                 if other == event:
                     continue
                 neighbour, closeness = log.items[other], 1 / abs(other - event)
-                if sums[neighbour, LATELY] == 0:
+                if sums[neighbour, RECENCY_WEIGHTED] == 0:
                     touched[count], count = neighbour, count + 1
                 sums[neighbour, NEXT] += other == event + 1
                 sums[neighbour, AFTER if other > event else BEFORE] += closeness
-                sums[neighbour, LATELY] += recency * closeness * (1 if other > event else 0.5)
+                sums[neighbour, RECENCY_WEIGHTED] += recency * closeness * (1 if other > event else 0.5)
         found = touched[:count]
-        strength = sums[found, AFTER] + 0.5 * sums[found, BEFORE] + 2 * sums[found, LATELY]
+        strength = sums[found, AFTER] + 0.5 * sums[found, BEFORE] + 2 * sums[found, RECENCY_WEIGHTED]
         best = found[np.argsort(-strength)[:per_item]]
         starts[item + 1] = starts[item] + len(best)
         kept[starts[item] : starts[item + 1]] = best

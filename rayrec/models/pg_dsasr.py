@@ -11,8 +11,8 @@ from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import ANONYMOUS, Sessions
 from rayrec.models.base import AttentionConfig, Network
-from rayrec.models.context import EarlierSessions, PriceLevels
 from rayrec.models.layers import Dropout, small_embedding, split_heads
+from rayrec.models.side_inputs import EarlierSessions, PriceLevels
 
 
 class PGDSASRConfig(AttentionConfig):

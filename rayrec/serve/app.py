@@ -8,16 +8,16 @@ from typing import Any
 
 import ray
 from ray import serve
-from ray.serve._private.haproxy import haproxy_metrics_auth_required
 from ray.serve.config import AutoscalingConfig
-from ray.serve.context import _get_global_client
 
-from rayrec.cluster import is_private, require_shared
+from rayrec.artifacts.releases import Release, ReleaseStore
+from rayrec.cluster.internals import haproxy_metrics_need_token, serve_client
+from rayrec.cluster.session import is_private, require_shared
 from rayrec.config.compose import settings_from
 from rayrec.errors import Failure, InputError
 from rayrec.serve.access import is_loopback, key_digest
-from rayrec.serve.releases import Release, Shelf
 from rayrec.serve.replica import MAX_BATCH_SIZE, Replica
+from rayrec.serve.staging import stage
 from rayrec.storage import Location
 
 # Serve's controller passes these on to its proxies and replicas, so they also work on a head that was started bare.
@@ -34,18 +34,18 @@ READY_SECONDS = 60
 def build(arguments: dict[str, Any]) -> serve.Application:
     """The entry point of Serve config files: `run` names a run or bundle, and other keys are settings."""
     settings = settings_from({key: value for key, value in arguments.items() if key != "run"})
-    shelf = Shelf.of(settings)
-    return _application(shelf, shelf.stage(arguments["run"], settings.serve))
+    store = ReleaseStore.of(settings)
+    return _application(store, stage(store, arguments["run"], settings.serve))
 
 
-def roll_out(shelf: Shelf, release: Release) -> str:
+def roll_out(store: ReleaseStore, release: Release) -> str:
     """Deploy beside the old replicas, wait until the new ones answer, and return the address."""
     config = release.serve
-    require_shared(shelf.folder)
+    require_shared(store.folder)
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    if _get_global_client(raise_if_no_controller_running=False) is None:
+    if serve_client() is None:
         # Two private servers on one machine would want the same port for HAProxy's metrics, so the system picks one.
-        any_port = is_private() and haproxy_metrics_auth_required()  # without a token, HAProxy refuses port 0
+        any_port = is_private() and haproxy_metrics_need_token()  # without a token, HAProxy refuses port 0
         variables = FAST_INGRESS | ({"RAY_SERVE_HAPROXY_METRICS_PORT": "0"} if any_port else {})
         controller = {"runtime_env": {"env_vars": variables}} if sys.platform == "linux" else None
         serve.start(http_options={"host": config.host, "port": config.port}, controller_options=controller)
@@ -54,7 +54,7 @@ def roll_out(shelf: Shelf, release: Release) -> str:
     if not asked.items() <= {"host": host, "port": port}.items():
         raise InputError(f"Serve already listens on {host}:{port} in this cluster, and its first address holds.")
     try:
-        serve.run(_application(shelf, release), name=config.app, route_prefix=config.route)
+        serve.run(_application(store, release), name=config.app, route_prefix=config.route)
     except serve.exceptions.RayServeException as error:
         raise InputError(f"{str(error).splitlines()[-1]} See serve.app and serve.route.") from None
     except RuntimeError as error:
@@ -65,14 +65,14 @@ def roll_out(shelf: Shelf, release: Release) -> str:
     return address
 
 
-def running_shelf(app: str) -> Shelf | None:
-    client = _get_global_client(raise_if_no_controller_running=False)
+def running_store(app: str) -> ReleaseStore | None:
+    client = serve_client()
     applications = client.get_serve_details()["applications"] if client else {}
     deployment = applications.get(app, {}).get("deployments", {}).get(DEPLOYMENT)
-    return deployment and Shelf(Location.of(deployment["deployment_config"]["user_config"]["shelf"]))
+    return deployment and ReleaseStore(Location.of(deployment["deployment_config"]["user_config"]["shelf"]))
 
 
-def _application(shelf: Shelf, release: Release) -> serve.Application:
+def _application(store: ReleaseStore, release: Release) -> serve.Application:
     config, (host, _) = release.serve, _listening_on()
     if config.gpus and not ray.cluster_resources().get("GPU") and is_loopback(host):
         raise InputError("serve.gpus is set, but this cluster has no GPU.")
@@ -82,7 +82,7 @@ def _application(shelf: Shelf, release: Release) -> serve.Application:
     deployment = serve.deployment(
         Replica,
         name=DEPLOYMENT,
-        user_config={"shelf": str(shelf.folder)},
+        user_config={"shelf": str(store.folder)},
         ray_actor_options=(here if is_loopback(host) else {"num_cpus": 0.5}) | {"num_gpus": config.gpus},
         max_ongoing_requests=2 * MAX_BATCH_SIZE,
         max_queued_requests=QUEUED_PER_REPLICA,
@@ -97,12 +97,12 @@ def _application(shelf: Shelf, release: Release) -> serve.Application:
             downscale_delay_s=config.downscale_delay_s,
         ),
     )
-    return deployment.bind(shelf, release, key_digest(host, config.public))
+    return deployment.bind(store, release, key_digest(host, config.public))
 
 
 def _listening_on() -> tuple[str, int]:
     """The cluster's real address, which may not be the one asked for."""
-    options = _get_global_client().http_config
+    options = serve_client().http_config
     return options.host, options.port
 
 

@@ -13,13 +13,13 @@ from ray.serve import metrics
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
+from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.config.base import explain
 from rayrec.errors import unknown
-from rayrec.inference.recommender import Recommender
-from rayrec.inference.request import MAX_HISTORY, MAX_K, MAX_LIST, Recommendation, Request
+from rayrec.recommender import Recommender
+from rayrec.request import MAX_HISTORY, MAX_K, MAX_LIST, Recommendation, Request
 from rayrec.serve import schema
 from rayrec.serve.access import is_allowed
-from rayrec.serve.releases import Release, Shelf
 
 logger = logging.getLogger("ray.serve")
 MAX_BATCH_SIZE = 64
@@ -36,11 +36,11 @@ class Call(NamedTuple):
 class Replica:
     """Its routes are few, and matching them by hand costs far less than a web framework."""
 
-    def __init__(self, shelf: Shelf, release: Release, key_digest: bytes | None) -> None:
+    def __init__(self, store: ReleaseStore, release: Release, key_digest: bytes | None) -> None:
         torch.set_num_threads(1)
         device = "cuda" if release.serve.gpus and torch.cuda.is_available() else "cpu"
-        self.shelf, self.key_digest, self.route = shelf, key_digest, release.serve.route.rstrip("/")
-        self.models = {name: Recommender(shelf.bundle(version), device) for name, version in release.versions.items()}
+        self.store, self.key_digest, self.route = store, key_digest, release.serve.route.rstrip("/")
+        self.models = {name: Recommender(store.bundle(version), device) for name, version in release.versions.items()}
         self.winner = next(iter(self.models))
         for recommender in self.models.values():
             recommender.warm_up()
@@ -59,7 +59,7 @@ class Replica:
         self.fallbacks = metrics.Counter("rayrec_fallbacks", "Requests answered with the popular items.")
 
     def reconfigure(self, label: dict[str, str]) -> None:
-        """Serve requires this of a deployment with a `user_config`. Ours only tells commands where the shelf is."""
+        """Serve requires this of a deployment with a `user_config`. Ours only tells commands where the store is."""
 
     async def __call__(self, http: HttpRequest) -> Response:
         path = http.scope["path"].removeprefix(self.route)
@@ -126,12 +126,12 @@ class Replica:
                 logger.warning("Keeping the former list of unavailable items: %s", error)
 
     def _read_unavailable(self) -> None:
-        info = self.shelf.unavailable_file.info()
+        info = self.store.unavailable_file.info()
         # An object store dates files to the second, so one that has only just changed may have changed twice.
         if (stamp := (info.mtime_ns, info.size)) != self.unavailable_stamp or time.time_ns() - (
             info.mtime_ns or 0
         ) < 3e9:
-            items = self.shelf.unavailable()
+            items = self.store.unavailable()
             for recommender in self.models.values():
                 recommender.set_unavailable(items)
             self.unavailable_stamp = stamp

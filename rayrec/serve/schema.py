@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
-from rayrec.inference.request import MAX_K, Recommendation, Request
+from rayrec.request import MAX_K, Recommendation, Request
 
 MAX_BODY_BYTES = 2 << 20
 MAX_BATCH = 256

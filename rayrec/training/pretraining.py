@@ -12,7 +12,7 @@ from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import Sessions
 from rayrec.models.gesp import GELA, EmbeddingConfig, GESPConfig
 from rayrec.storage import Location
-from rayrec.training.loop import Trainer
+from rayrec.training.trainer import Trainer
 
 EDGES_PER_STEP = 4096
 

@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 from plotly.colors import qualitative
 
-from rayrec.tune.run import Record
+from rayrec.artifacts.run import Record
 from rayrec.tune.searcher import study_of
 from rayrec.tune.space import Space
 

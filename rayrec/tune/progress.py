@@ -8,7 +8,7 @@ from ray.util.metrics import Gauge
 from rich.live import Live
 from rich.table import Table
 
-from rayrec.tune.run import Record
+from rayrec.artifacts.run import Record
 from rayrec.tune.searcher import RunSearcher
 
 logger = logging.getLogger(__name__)

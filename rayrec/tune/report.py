@@ -12,8 +12,8 @@ import jinja2
 import plotly.offline
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from rayrec.artifacts.run import Record, Run
 from rayrec.tune import charts
-from rayrec.tune.run import Record, Run
 from rayrec.tune.searcher import study_of
 from rayrec.tune.space import Space
 from rayrec.tune.tables import result_rows

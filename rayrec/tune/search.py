@@ -7,14 +7,14 @@ from dataclasses import replace
 from ray import tune
 from rich.live import Live
 
-from rayrec.cluster import environment
+from rayrec.artifacts.run import Run
+from rayrec.cluster.resources import Plan
+from rayrec.cluster.session import environment
 from rayrec.config.settings import Settings
 from rayrec.console import console
 from rayrec.data.shards import Shards
 from rayrec.errors import Failure
 from rayrec.tune.progress import Progress
-from rayrec.tune.resources import Plan
-from rayrec.tune.run import Run
 from rayrec.tune.scheduler import PerModelASHA
 from rayrec.tune.searcher import RunSearcher
 from rayrec.tune.space import Space

@@ -9,8 +9,8 @@ import optuna
 from optuna.trial import TrialState
 from ray.tune.search import Searcher
 
+from rayrec.artifacts.run import Record, Run
 from rayrec.config.settings import Settings
-from rayrec.tune.run import Record, Run
 from rayrec.tune.space import Space
 
 FAIR_START = 2  # trials that every model gets before results decide

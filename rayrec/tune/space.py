@@ -6,11 +6,12 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
+from rayrec.artifacts.run import StoredSpace
 from rayrec.config.compose import compose_yaml
 from rayrec.config.settings import Settings
 from rayrec.errors import InputError
 from rayrec.models import MODELS
-from rayrec.training.recipe import Recipe
+from rayrec.models.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class Space:
             if isinstance(span, list):
                 ranges[key] = [choice for choice in span if _is_valid(name, fixed | {key: choice})]
         return cls(default, ranges)
+
+    def stored(self) -> StoredSpace:
+        fixed = {key: value for key, value in self.default.values().items() if key not in self.ranges}
+        return StoredSpace(fixed=fixed, ranges=self.ranges)
+
+    def as_in(self, stored: StoredSpace) -> "Space":
+        """The space that a run began with. A setting that it does not know keeps its class's default."""
+        start = {key: value for key, value in self.default.values().items() if key in stored.ranges}
+        return Space(Recipe.of(self.default.name, stored.fixed | start, self.default.seed), stored.ranges)
 
     @property
     def distributions(self) -> dict[str, BaseDistribution]:

@@ -8,17 +8,18 @@ from typing import Any
 import ray
 import torch
 
+from rayrec.artifacts.bundle import Bundle, find_bundle
+from rayrec.artifacts.run import Record, Run
+from rayrec.cluster.resources import Plan, claim_device
 from rayrec.config.settings import Settings
 from rayrec.data.sessions import UNKNOWN
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import InputError
-from rayrec.evaluation.judge import judge_bundle, rank_targets
 from rayrec.evaluation.metrics import accuracy
-from rayrec.evaluation.second_stage import Verdict, try_reranker
-from rayrec.inference.bundle import Bundle, find_bundle
-from rayrec.inference.ranker import Filter
-from rayrec.tune.resources import Plan, claim_device
-from rayrec.tune.run import Record, Run
+from rayrec.evaluation.reranker_gain import Verdict, try_reranker
+from rayrec.evaluation.results import evaluate_stages, rank_targets
+from rayrec.pipeline import Filter
+from rayrec.training.fitting import fit
 
 MIN_EVENT_RATIO, MIN_SCORE_RATIO = 0.5, 0.75
 
@@ -44,7 +45,7 @@ def refit_and_test(
     run.update_summary(test_reads=run.summary()["test_reads"] + 1)
     fold = shards.fold("test", settings.eval.reveal_target_time)
     bundle = _refit(replace(validated, reranker=verdict.reranker), fold, winner.best_epoch, device)
-    results = judge_bundle(bundle, fold.held_out, settings.eval)
+    results = evaluate_stages(bundle.pipeline, bundle.catalogue, fold.held_out, settings.eval)
     alone = results["test_network"]
     on_known_items = alone[settings.search.metric] / (1 - alone["unknown_targets"] or 1)
     training = _training(shards, winner.best_epoch, on_known_items)
@@ -64,7 +65,7 @@ def refresh(run: Run, shards: Shards, settings: Settings, force: bool, device: t
         bundle = _refit(replace(bundle, reranker=None), fold, epochs, device)
         # Unknown targets are left out of both scores: many new items are a reason to refresh, not to refuse.
         queries = fold.held_out[fold.held_out.targets != UNKNOWN].at_most(settings.eval.max_valid_queries)
-        ranks = rank_targets(bundle.ranker, queries, Filter(bundle.exclude_seen))
+        ranks = rank_targets(bundle.pipeline, queries, Filter(bundle.exclude_seen))
         score, before = accuracy(ranks).get(settings.search.metric, 0), live.training["score"]
         if score < MIN_SCORE_RATIO * before and not force:
             raise _refusal(
@@ -79,13 +80,13 @@ def _second_stage(bundle: Bundle, fold: Fold, settings: Settings) -> Verdict:
     if not settings.rerank.enabled:
         return Verdict(None)
     fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
-    return try_reranker(bundle.ranker, fold, Filter(bundle.exclude_seen), settings.search.metric, settings.seed)
+    return try_reranker(bundle.pipeline, fold, Filter(bundle.exclude_seen), settings.search.metric, settings.seed)
 
 
 def _refit(bundle: Bundle, fold: Fold, epochs: int, device: torch.device) -> Bundle:
     """The same settings on other sessions. The reranker counts again and keeps what it learned."""
     bundle.model.eval()  # lets go of the former model's ranking tables, which are twice its size
-    *_, model = itertools.islice(bundle.recipe.fit(fold.catalogue.shape, fold.train, device), epochs)
+    *_, model = itertools.islice(fit(bundle.recipe, fold.catalogue.shape, fold.train, device), epochs)
     if bundle.reranker is not None:
         bundle.reranker.observe(fold.train, model)
     return replace(bundle, catalogue=fold.catalogue, model=model)

@@ -9,16 +9,17 @@ from typing import Any
 import ray
 from ray import tune
 
+from rayrec.artifacts.bundle import Bundle
+from rayrec.cluster.resources import claim_device
 from rayrec.config.settings import Settings
 from rayrec.data.shards import Fold
-from rayrec.evaluation.judge import rank_targets
 from rayrec.evaluation.metrics import scorecard
-from rayrec.inference.bundle import Bundle
-from rayrec.inference.ranker import Filter, Ranker
+from rayrec.evaluation.results import rank_targets
 from rayrec.models.base import load_weights
+from rayrec.models.recipe import Recipe
+from rayrec.pipeline import Filter, Pipeline
 from rayrec.storage import Location
-from rayrec.training.recipe import Recipe
-from rayrec.tune.resources import claim_device
+from rayrec.training.fitting import fit
 
 
 class Trial(tune.Trainable):
@@ -55,8 +56,8 @@ class Trial(tune.Trainable):
     def _epochs(self, config: dict[str, Any]) -> Iterator[dict[str, Any]]:
         settings, catalogue, queries = self.settings, self.fold.catalogue, self.fold.held_out
         recipe = Recipe.of(config["model"], config["values"], settings.seed)
-        for model in recipe.fit(catalogue.shape, self.fold.train, self.device, self.cache):
-            ranks = rank_targets(Ranker(model, catalogue.popularity), queries, Filter(settings.eval.exclude_seen))
+        for model in fit(recipe, catalogue.shape, self.fold.train, self.device, self.cache):
+            ranks = rank_targets(Pipeline(model, catalogue.popularity), queries, Filter(settings.eval.exclude_seen))
             valid = scorecard(ranks, queries.sessions)
             if valid[settings.search.metric] > max(self.curve, default=-1):
                 best, best_valid, waited = copy.deepcopy(model.state_dict()), valid, 0

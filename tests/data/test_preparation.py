@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from rayrec.config.compose import settings_from
-from rayrec.data.preparation.job import Preparation
+from rayrec.data.preparation.cache import Preparation
 from rayrec.data.reading.frames import as_path
 from rayrec.data.shards import PARTS, Shards
 from rayrec.errors import InputError

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rayrec.cluster import environment
+from rayrec.cluster.session import environment
 from rayrec.config.data import DataConfig
 from rayrec.data.preparation.blocks import checksum, sessionize
 from rayrec.data.reading.log import Log, price_table

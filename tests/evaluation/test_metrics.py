@@ -7,18 +7,19 @@ import pytest
 
 from rayrec.config.base import Config
 from rayrec.config.evaluation import EvalConfig
+from rayrec.data.context import Context
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
-from rayrec.evaluation.judge import SampledCandidates, judge, judge_baselines, rank_targets
 from rayrec.evaluation.metrics import accuracy, diversity, margin
-from rayrec.inference.ranker import Filter, Ranker
+from rayrec.evaluation.results import SampledCandidates, evaluate, evaluate_baselines, rank_targets
 from rayrec.models.baselines.counting import Popular, Recent
+from rayrec.pipeline import Filter, Pipeline
 from tests.logs import fold_of, sessions_of, walks
 
 
 def all_queries(clicks):
     sessions = sessions_of(clicks)
-    return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool))
+    return Queries.at(sessions, np.ones(sessions.offsets[-1], dtype=bool), Context())
 
 
 def test_accuracy_matches_a_hand_worked_case():
@@ -43,18 +44,18 @@ def test_diversity_is_the_mean_over_pairs():
 
 def test_a_constant_scorer_does_no_better_than_chance():
     fold = fold_of(sessions_of(walks()), items=40)
-    constant = Ranker(Popular(Config(), fold.catalogue.shape), fold.catalogue.popularity)
-    assert judge(constant, fold.held_out, EvalConfig())["recall@20"] == 0
+    constant = Pipeline(Popular(Config(), fold.catalogue.shape), fold.catalogue.popularity)
+    assert evaluate(constant, fold.held_out, EvalConfig())["recall@20"] == 0
 
 
 def test_the_report_of_a_hand_worked_log():
     catalogue = fold_of(sessions_of([[item] * (50 - item) for item in range(40)]), items=40, held_out=0).catalogue
     queries = all_queries([[30, 31, 30], [UNKNOWN, 2], [5, UNKNOWN]])
-    recent = Ranker(Recent(Config(), catalogue.shape), catalogue.popularity)
+    recent = Pipeline(Recent(Config(), catalogue.shape), catalogue.popularity)
     # A new item ties with 38 others, a repeat is second, the popular items answer, and an unknown target misses.
     assert rank_targets(recent, queries, Filter()).tolist() == [40, 2, 3, np.inf]
     assert rank_targets(recent, queries, Filter(exclude_seen=True)).tolist() == [39, np.inf, 3, np.inf]
-    popular = judge_baselines(catalogue, queries, EvalConfig())["popular"]
+    popular = evaluate_baselines(catalogue, queries, EvalConfig())["popular"]
     assert (popular["unknown_targets"], popular["coverage@20"], popular["div@20"]) == (0.25, 0.5, 0)
     assert popular["mcan@20"] == pytest.approx(1 - 1 / 80)
     assert popular["f1_mcan@20"] == pytest.approx(2 / (1 / 0.25 + 80 / 79))
@@ -72,12 +73,12 @@ def test_sampled_negatives_are_seeded_distinct_and_untouched():
 
 def test_memory_does_not_grow_with_the_number_of_queries():
     catalogue = fold_of(sessions_of([[0, 1]]), items=20_000, held_out=0).catalogue
-    ranker = Ranker(Recent(Config(), catalogue.shape), catalogue.popularity)
+    pipeline = Pipeline(Recent(Config(), catalogue.shape), catalogue.popularity)
 
     def peak(count):
         queries = all_queries(walks(count))
         tracemalloc.start()
-        rank_targets(ranker, queries, Filter())
+        rank_targets(pipeline, queries, Filter())
         _, highest = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return highest

@@ -1,25 +1,25 @@
 import numpy as np
 import torch
 
-from rayrec.evaluation.second_stage import try_reranker
-from rayrec.inference.ranker import Filter, Ranker
-from rayrec.inference.reranker import Reranker
+from rayrec.evaluation.reranker_gain import try_reranker
+from rayrec.pipeline import Filter, Pipeline
+from rayrec.reranking.network import Reranker
 from tests.logs import fitted, fold_of, scores_of, sessions_of, small_recipe, walks
 
 
 def first_stage(name, clicks, items):
     fold = fold_of(sessions_of(clicks), items, held_out=0.5)
-    return Ranker(fitted(small_recipe(name), fold), fold.catalogue.popularity), fold
+    return Pipeline(fitted(small_recipe(name), fold), fold.catalogue.popularity), fold
 
 
 def test_features_never_depend_on_the_target_or_later_events():
-    ranker, fold = first_stage("fpmc", walks(), 40)
+    pipeline, fold = first_stage("fpmc", walks(), 40)
     reranker = Reranker()
-    reranker.observe(fold.train, ranker.model)
+    reranker.observe(fold.train, pipeline.model)
 
     def described(clicks, target):
         histories = sessions_of(clicks).before(np.array([target]))
-        return reranker.describe(histories, scores_of(ranker, histories))
+        return reranker.describe(histories, scores_of(pipeline, histories))
 
     one, other = [[1, 2, 3, 4, 5], [6, 7]], [[1, 2, 3, 30, 1], [3, 30]]
     torch.testing.assert_close(described(one, 3), described(other, 3), rtol=0, atol=0)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rayrec
-from rayrec.evaluation.second_stage import try_reranker
-from rayrec.inference.bundle import Bundle
-from rayrec.inference.ranker import Filter, Ranker
+from rayrec.artifacts.bundle import Bundle
+from rayrec.evaluation.reranker_gain import try_reranker
+from rayrec.pipeline import Filter, Pipeline
 from rayrec.storage import Location
 from tests.logs import fitted, fold_of, sessions_of, small_recipe, walks
 
@@ -24,7 +24,7 @@ def bundle(tmp_path_factory):
         small_recipe("tagnn", shortlist=50, train_table_lr=1e-6),
     )
     model = fitted(recipe, fold)
-    reranker = try_reranker(Ranker(model, fold.catalogue.popularity), fold, Filter(), "mrr@20", seed=0).reranker
+    reranker = try_reranker(Pipeline(model, fold.catalogue.popularity), fold, Filter(), "mrr@20", seed=0).reranker
     assert reranker is not None
     folder = tmp_path_factory.mktemp("bundle")
     Bundle(recipe, fold.catalogue, model, reranker).save(Location.of(folder))

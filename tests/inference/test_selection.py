@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayrec.inference.selection import ranks_of, top_k
+from rayrec.retrieval.selection import ranks_of, top_k
 
 
 @st.composite

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rayrec.artifacts.bundle import Bundle
 from rayrec.data.sessions import DAY
-from rayrec.inference.bundle import Bundle
-from rayrec.inference.recommender import Recommender
+from rayrec.devices import CPU
+from rayrec.recommender import Recommender
 from rayrec.storage import Location
 from rayrec.training import pretraining
-from rayrec.training.recipe import CPU
+from rayrec.training.fitting import fit
 from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
 
 RNG = np.random.default_rng(0)
@@ -74,7 +75,7 @@ def test_trials_share_a_pretraining_and_keep_it_frozen(embedding, tmp_path):
     recipes = [
         small_recipe("gesp", embedding=embedding, train_lr=lr, item_dropout=lr, train_epochs=1) for lr in (0.01, 0.1)
     ]
-    first, second = (next(recipe.fit(fold.catalogue.shape, fold.train, CPU, cache)) for recipe in recipes)
+    first, second = (next(fit(recipe, fold.catalogue.shape, fold.train, CPU, cache)) for recipe in recipes)
     assert first.items.weight.equal(second.items.weight)
     assert len(cache.children()) == 1
     other = small_recipe("gesp", embedding=embedding, hops=1).model

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from rayrec.artifacts.bundle import Bundle
 from rayrec.config.settings import Settings
-from rayrec.inference.bundle import Bundle
-from rayrec.inference.ranker import Ranker
 from rayrec.models import MODELS
 from rayrec.models.base import Network
+from rayrec.models.recipe import Recipe
+from rayrec.pipeline import Pipeline
 from rayrec.storage import Location
-from rayrec.training.loop import Trainer
-from rayrec.training.recipe import Recipe
+from rayrec.training.trainer import Trainer
 from rayrec.tune.space import Space
 from tests.logs import batch_of, fitted, fold_of, histories_of, ranks, scores_of, sessions_of, small_recipe, walks
 
@@ -41,7 +41,7 @@ def trained(name):
 
 
 def scores(model, histories):
-    return scores_of(Ranker(model, FOLD.catalogue.popularity), histories)
+    return scores_of(Pipeline(model, FOLD.catalogue.popularity), histories)
 
 
 @pytest.mark.parametrize("name", MODELS)

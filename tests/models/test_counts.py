@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.data.catalogue import Shape
-from rayrec.inference.reranker import Reranker
 from rayrec.models.counts import AFTER, BEFORE, NEXT, REACH, Neighbours
+from rayrec.reranking.network import Reranker
 from tests.logs import sessions_of, small_recipe
 
 

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrec.data.catalogue import Shape
+from rayrec.devices import CPU
 from rayrec.models import softmax
-from rayrec.training.examples import Examples
-from rayrec.training.loop import Diverged
+from rayrec.training.batches import Examples
 from rayrec.training.negatives import NegativeSampler
 from rayrec.training.optimizers import RowAdagrad
-from rayrec.training.recipe import CPU
+from rayrec.training.trainer import Diverged
 from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
 from tests.processes import environment
 

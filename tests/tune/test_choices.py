@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from rayrec.artifacts.run import Record, Run, RunConfig
+from rayrec.cluster.resources import NodeKind, Plan
 from rayrec.config.settings import ResourceConfig, Settings
 from rayrec.errors import InputError
 from rayrec.storage import Location
-from rayrec.tune.resources import NodeKind, Plan
-from rayrec.tune.run import Record, Run
 from rayrec.tune.scheduler import PerModelASHA
 from rayrec.tune.searcher import RunSearcher, next_model
 from rayrec.tune.space import spaces_for
@@ -39,9 +39,10 @@ def test_a_resumed_search_keeps_its_rungs_and_does_not_repeat_the_default(tmp_pa
 
 def test_a_run_whose_trials_all_failed_starts_afresh(tmp_path):
     run = Run(Location.of(tmp_path))
-    run.begin(Settings(), {})
+    config = RunConfig(settings=Settings(), spaces={}, fingerprint="", split_fingerprint="")
+    run.begin(config)
     run.add(Record(number=0, model="sr_ian", point={}, state="failed"))
-    run.begin(Settings(), {})
+    run.begin(config)
     assert run.records() == []
 
 

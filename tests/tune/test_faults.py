@@ -12,8 +12,8 @@ import httpx
 import pytest
 from pyarrow import fs
 
+from rayrec.artifacts.run import Run
 from rayrec.storage import Location
-from rayrec.tune.run import Run
 from tests.processes import background, command, environment, free_port, listens, ray_head, ray_job, rayrec, wait_for
 
 pytestmark = pytest.mark.slow

@@ -11,11 +11,11 @@ import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import rayrec
+from rayrec.artifacts.run import Record, Run
 from rayrec.config.settings import Settings
 from rayrec.errors import Failure
 from rayrec.storage import Location
 from rayrec.tune.report import report_html, trials_csv
-from rayrec.tune.run import Record, Run
 from rayrec.tune.space import spaces_for
 from tests import processes
 

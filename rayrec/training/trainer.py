@@ -8,8 +8,8 @@ import torch
 from rayrec.config.training import TrainConfig
 from rayrec.data.sessions import Sessions
 from rayrec.models.base import Network
-from rayrec.training.examples import Examples, Group
-from rayrec.training.losses import Loss
+from rayrec.training.batches import Examples, Group
+from rayrec.training.objective import Loss
 from rayrec.training.optimizers import Optimizer
 
 

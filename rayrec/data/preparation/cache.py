@@ -8,16 +8,19 @@ from textwrap import shorten
 
 import pyarrow as pa
 
-from rayrec.cluster import ray_session, require_shared
+from rayrec.cluster.session import ray_session, require_shared
 from rayrec.config.data import DataConfig
+from rayrec.data.context import Context
 from rayrec.data.demo import demo_file
 from rayrec.data.reading.files import content_digest
 from rayrec.data.reading.log import Log, price_table
-from rayrec.data.shards import FORMAT, Shards, ShardSummary
+from rayrec.data.shards import Shards, ShardSummary
 from rayrec.errors import InputError
+from rayrec.formats import FORMAT
 from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
+READER_VERSION = 2  # raise it whenever the same files and settings would give other shards
 EVENTS_PER_SHARD = 2_500_000
 SPLIT_ADVICE = {
     "temporal": "The log needs more sessions, or other data.valid_share and data.test_share.",
@@ -56,12 +59,13 @@ class Preparation:
         """From the cache, which is keyed by content and settings, or else prepared on the running Ray."""
         stamps = self._stamps()
         settings = self.config.model_dump_json(exclude={"path", "test_path", "items_path"})
-        identity = [FORMAT, settings, len(self.log.sources), *map(content_digest, self.files)]
+        identity = [FORMAT, READER_VERSION, settings, len(self.log.sources), *map(content_digest, self.files)]
         folder = self.storage / "shards" / hashlib.sha256(str(identity).encode()).hexdigest()[:24]
         described = {
             "source": self.config.path or "demo shop",
             "synthetic": not self.config.path,
             "columns": self.log.columns,
+            "context": Context(self.config.collapse_repeats),
         }
         if not (folder / "manifest.json").exists():
             from rayrec.data.preparation.pipeline import write_shards  # a cached log is spared Ray Data's import

@@ -4,7 +4,7 @@ import numpy as np
 
 from rayrec.data.sessions import Sessions
 from rayrec.kernel import kernel
-from rayrec.models.counts import AFTER, BEFORE, LATELY, NEXT, Neighbours, Occurrences, newest_distinct, vote
+from rayrec.models.counts import AFTER, BEFORE, NEXT, RECENCY_WEIGHTED, Neighbours, Occurrences, newest_distinct, vote
 
 FROM_MODEL, FROM_SESSION, FROM_VOTES = 72, 32, 32
 CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES
@@ -149,7 +149,7 @@ def _add_neighbours(table: np.ndarray, slots: np.ndarray, neighbours: Neighbours
             if slot < 0:
                 continue
             table[slot, LINKS] += 1 / len(recent)
-            for kind in (NEXT, AFTER, BEFORE, LATELY):
+            for kind in (NEXT, AFTER, BEFORE, RECENCY_WEIGHTED):
                 table[slot, (FROM_HISTORY if age else FROM_LAST) + kind] += weight * neighbours.rates[entry, kind]
             if age == 1:
                 table[slot, FROM_SECOND] = neighbours.rates[entry, AFTER]

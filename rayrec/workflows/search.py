@@ -5,21 +5,22 @@ import math
 from collections import Counter
 from typing import Any
 
-from rayrec.cluster import ray_session, require_shared
+from rayrec.artifacts.bundle import MANIFEST
+from rayrec.artifacts.run import Record, Run, RunConfig, leaders
+from rayrec.cluster.session import ray_session, require_shared
 from rayrec.config.settings import Settings
-from rayrec.data.preparation.job import Preparation
+from rayrec.data.preparation.cache import Preparation
 from rayrec.errors import Failure, InputError
-from rayrec.inference.bundle import MANIFEST
 from rayrec.models import model_names
 from rayrec.storage import Location
-from rayrec.tune.run import Record, Run, identity_of, leaders
+from rayrec.tune.identity import continued, run_for
 from rayrec.tune.space import spaces_for
 
 logger = logging.getLogger(__name__)
 DEFAULT_TRIALS, TRIALS_PER_MODEL = 24, 3
 
 
-class Job:
+class Search:
     """Making one checks the input, and needs no Ray. With `searched` off, it trains one configuration."""
 
     def __init__(self, selection: str, settings: Settings, searched: bool = True) -> None:
@@ -39,8 +40,8 @@ class Job:
 
     def finish(self) -> Run:
         """Prepare, search, refit, test and report, skipping whatever an earlier attempt has done."""
+        from rayrec.cluster.resources import Plan, cluster_nodes
         from rayrec.tune.report import write_report  # these import Ray, which a typo should not wait for
-        from rayrec.tune.resources import Plan, cluster_nodes
         from rayrec.tune.search import run_trials
         from rayrec.tune.stages import refit_and_test, run_stage
 
@@ -49,11 +50,17 @@ class Job:
             plan = Plan.for_nodes(cluster_nodes(), settings.resources, self.budget)
             require_shared(Location.of(settings.storage))
             shards = self.preparation.shards()
-            identity = identity_of(settings, self.spaces, shards)
-            run = Run.named(settings, self.selection, identity)
+            config = RunConfig(
+                settings=settings,
+                spaces={name: space.stored() for name, space in self.spaces.items()},
+                fingerprint=shards.summary.fingerprint,
+                split_fingerprint=shards.summary.split_fingerprint,
+            )
+            run = run_for(config, self.selection)
             logger.info("Data: %s\nRun: %s", shards.summary.one_line(), run.folder)
             with run.exclusive():
-                run.begin(settings, identity)
+                run.begin(config := continued(run, config))
+                self.spaces = {name: space.as_in(config.spaces[name]) for name, space in self.spaces.items()}
                 run.update_summary(status="running", metric=settings.search.metric)
                 status = "interrupted"
                 try:
@@ -86,20 +93,6 @@ class Job:
             "epochs": record.best_epoch,
         }
         return {"model": record.model, "trial": record.name, "valid": record.valid} | described
-
-
-def refresh_run(run: Run, settings: Settings, force: bool = False) -> dict[str, Any]:
-    # The papers' rule for test sets would drop the very items that a refresh is for.
-    data = settings.data.model_copy(update={"known_items_only": False})
-    preparation = Preparation.check(data, Location.of(settings.storage))
-    from rayrec.tune.resources import Plan, cluster_nodes
-    from rayrec.tune.stages import refresh, run_stage
-
-    with ray_session(), run.exclusive():
-        require_shared(run.folder)
-        shards = preparation.shards()
-        logger.info("Retraining the winner on %s", shards.summary.one_line())
-        return run_stage(refresh, Plan.for_nodes(cluster_nodes(), settings.resources, 1), run, shards, settings, force)
 
 
 def _retire_live(run: Run) -> None:

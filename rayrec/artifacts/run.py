@@ -1,24 +1,20 @@
 """A run's folder. Each finished trial is one small file, and these files are all that a resume needs."""
 
 import fcntl
-import hashlib
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from rayrec.artifacts import migrations
+from rayrec.artifacts.bundle import MANIFEST, Bundle, Manifest, copy_bundle
 from rayrec.config.settings import Settings
-from rayrec.data.shards import Shards
 from rayrec.errors import InputError
-from rayrec.inference.bundle import MANIFEST, Bundle, Manifest, copy_bundle
-from rayrec.storage import Location, read_versioned
-from rayrec.tune.space import Space
-
-FORMAT = 1
+from rayrec.formats import FORMAT, migrated, read_document
+from rayrec.storage import Location
 
 
 class Record(BaseModel):
@@ -57,47 +53,33 @@ def leaders(records: list[Record]) -> list[Record]:
     return list(best.values())
 
 
-def identity_of(settings: Settings, spaces: Mapping[str, Space], shards: Shards) -> dict[str, Any]:
-    """All that makes two trials comparable. The budget is not part of it."""
-    data = settings.data.model_dump(include={"split", "valid_share", "test_share", "test_days", "train_share"})
-    identity = {"models": sorted(spaces), "seed": settings.seed, "search.metric": settings.search.metric}
-    identity |= {
-        "data.fingerprint": shards.summary.fingerprint,
-        "data.split_fingerprint": shards.summary.split_fingerprint,
-    }
-    for section, values in (("data", data), ("eval", dict(settings.eval)), ("rerank", dict(settings.rerank))):
-        identity |= {f"{section}.{key}": value for key, value in values.items()}
-    for name, space in spaces.items():
-        identity |= {f"{name}: {key}": value for key, value in (space.default.values() | space.ranges).items()}
-    return identity
+class StoredSpace(BaseModel):
+    fixed: dict[str, Any]
+    ranges: dict[str, Any]
+
+
+class RunConfig(BaseModel):
+    """config.json. A resumed run searches the spaces that it began with, whatever today's defaults are."""
+
+    format: int = FORMAT
+    settings: Settings
+    spaces: dict[str, StoredSpace]
+    fingerprint: str
+    split_fingerprint: str
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Location
 
-    @classmethod
-    def named(cls, settings: Settings, label: str, identity: dict[str, Any]) -> "Run":
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
-        return cls(
-            Location.of(settings.storage) / (settings.name or f"{label.replace(',', '+').replace(' ', '')}-{digest}")
-        )
-
     def exists(self) -> bool:
         return (self.folder / "config.json").exists()
 
-    def begin(self, settings: Settings, identity: dict[str, Any]) -> None:
-        """Start the run, or resume it if it is the same search."""
-        if self.exists():
-            before = self.config()["identity"]
-            changed = [key for key in before | identity if before.get(key) != identity.get(key)]
-            if changed:
-                differences = "; ".join(f"{key} was {before.get(key)}, is {identity.get(key)}" for key in changed[:8])
-                raise InputError(f"{self.folder} holds another search: {differences}. Choose another name=.")
-        elif self.folder.children():
+    def begin(self, config: RunConfig) -> None:
+        """Start the run, or resume it."""
+        if not self.exists() and self.folder.children():
             raise InputError(f"{self.folder} exists and is not a run. Choose another name=.")
-        config = {"format": FORMAT, "settings": settings.model_dump(), "identity": identity}
-        (self.folder / "config.json").write_json(config)
+        (self.folder / "config.json").write_json(config.model_dump(mode="json"))
         if all(record.state == "failed" for record in self.records()):  # the user may have mended the cause
             (self.folder / "trials").remove()
 
@@ -153,5 +135,9 @@ class Run:
         (self.folder / "summary.json").write_json(summary)
         return summary
 
-    def config(self) -> dict[str, Any]:
-        return read_versioned(self.folder / "config.json", FORMAT)
+    def config(self) -> RunConfig:
+        file = self.folder / "config.json"
+        try:
+            return RunConfig(**migrated(read_document(file), migrations.RUN))
+        except (ValidationError, KeyError):
+            raise InputError(f"{file} is damaged.") from None

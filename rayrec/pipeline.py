@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from rayrec.data.sessions import Histories
-from rayrec.inference.reranker import Reranker
-from rayrec.inference.selection import exclude_ranges, promote, top_k
 from rayrec.models.base import Model, Scores
 from rayrec.models.catalogue_product import USUAL_BATCH
+from rayrec.reranking.network import Reranker
+from rayrec.retrieval.selection import exclude_ranges, promote, top_k
 
 SCORES_PER_CHUNK = 6_000_000
 MIN_ROWS, MAX_ROWS = 32, 512
@@ -27,7 +27,7 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Ranker:
+class Pipeline:
     model: Model
     popularity: np.ndarray
     reranker: Reranker | None = None

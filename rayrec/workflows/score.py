@@ -8,13 +8,13 @@ import ray
 import ray.data
 import torch
 
-from rayrec.cluster import ray_session, require_shared
+from rayrec.cluster.session import ray_session, require_shared
 from rayrec.data.preparation.pipeline import configure_ray_data
 from rayrec.data.rows import Rows
 from rayrec.data.sessions import Histories
 from rayrec.data.shards import Shards
-from rayrec.inference.ranker import Filter
-from rayrec.inference.recommender import Recommender
+from rayrec.pipeline import Filter
+from rayrec.recommender import Recommender
 from rayrec.storage import Location
 
 SESSIONS_PER_TASK = 10_000
@@ -30,7 +30,7 @@ class Scorer:
         sessions = self.shards.in_terms_of(Rows.of([(0, rows)]), self.recommender.bundle.catalogue)
         starts, stops = sessions.offsets[:-1], sessions.offsets[1:]
         whole = Histories(sessions.events, starts, stops, sessions.users, sessions.events.times[stops - 1])
-        histories = whole.without_unknown_items()
+        histories = self.recommender.bundle.catalogue.context.visible(whole)
         items, scores = zip(*self.recommender.top_items(histories, self.rule, [self.k] * len(rows)), strict=True)
         answers = {"items": pa.array(items, pa.list_(pa.string())), "scores": pa.array(scores, pa.list_(pa.float32()))}
         return pa.table(

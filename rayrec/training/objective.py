@@ -8,7 +8,7 @@ from torch import Tensor
 from rayrec.config.training import TrainConfig
 from rayrec.models.base import Encoding, Network
 from rayrec.models.softmax import ChunkedSoftmax
-from rayrec.training.examples import Group
+from rayrec.training.batches import Group
 from rayrec.training.negatives import Negatives, NegativeSampler
 
 SCORER_NEGATIVES = 32  # a model's own scorer costs a whole attention per candidate

@@ -5,26 +5,32 @@ one whole bundle, on an object store too.
 """
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pydantic_core
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from rayrec.artifacts import migrations
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.data.context import Context
+from rayrec.devices import CPU
 from rayrec.errors import InputError
-from rayrec.inference.ranker import Ranker
-from rayrec.inference.reranker import Reranker
+from rayrec.formats import FORMAT, Document, migrated, read_document
 from rayrec.models import MODELS
 from rayrec.models.base import Model, Network, load_weights
-from rayrec.storage import Location, read_versioned
-from rayrec.training.recipe import CPU, Recipe
+from rayrec.models.recipe import Recipe
+from rayrec.pipeline import Pipeline
+from rayrec.reranking.network import Reranker
+from rayrec.storage import Location
 
-FORMAT = 1
 MANIFEST = "manifest.json"
+CONTENT_FILE = re.compile(r"\w+-[0-9a-f]{16}\.(safetensors|parquet)")
 
 
 class Manifest(BaseModel):
@@ -34,23 +40,31 @@ class Manifest(BaseModel):
     seed: int
     shape: Shape
     last_time: int
+    context: Context = Context()
     exclude_seen: bool
     training: dict[str, Any]  # what it learned from and how it validated, for `refresh` and `/info`
     files: dict[str, str]  # SHA-256 by content: "weights.safetensors" is stored as "weights-CHECKSUM.safetensors"
+    stored: Document | None = Field(None, exclude=True)  # the file as it was read, before any migration
 
     @classmethod
     def read(cls, folder: Location) -> "Manifest":
         try:
-            manifest = cls(**read_versioned(folder / MANIFEST, FORMAT))
-        except (ValidationError, FileNotFoundError):
+            stored = read_document(folder / MANIFEST)
+            manifest = cls(**migrated(stored, migrations.BUNDLE), stored=stored)
+        except (ValidationError, KeyError, FileNotFoundError):
             raise InputError(f"{folder / MANIFEST} is not a bundle's manifest.") from None
         if manifest.model not in MODELS:
             raise InputError(f"{folder} holds the model {manifest.model!r}, which this rayrec lacks. Upgrade rayrec.")
         return manifest
 
     @property
+    def document(self) -> Document:
+        """What `manifest.json` holds. A copy keeps the original's, so that no migration changes a version."""
+        return self.stored or self.model_dump(mode="json")
+
+    @property
     def version(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+        return hashlib.sha256(pydantic_core.to_json(self.document)).hexdigest()[:12]
 
     def file_name(self, content: str) -> str:
         return content.replace(".", f"-{self.files[content][:16]}.")
@@ -65,12 +79,14 @@ class Manifest(BaseModel):
         return contents
 
     def write(self, folder: Location, contents: dict[str, bytes]) -> None:
-        replaced = Manifest.read(folder) if (folder / MANIFEST).exists() else self
+        """Replace whatever bundle is in the folder, a damaged one too."""
         for content, data in contents.items():
             (folder / self.file_name(content)).write(data)
-        (folder / MANIFEST).write_json(self.model_dump())
-        for name in set(map(replaced.file_name, replaced.files)) - set(map(self.file_name, self.files)):
-            (folder / name).remove()
+        (folder / MANIFEST).write_json(self.document)
+        listed = set(map(self.file_name, self.files))
+        for file in folder.children():
+            if CONTENT_FILE.fullmatch(file.name) and file.name not in listed:
+                file.remove()
 
 
 @dataclass(frozen=True)
@@ -83,8 +99,8 @@ class Bundle:
     training: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def ranker(self) -> Ranker:
-        return Ranker(self.model, self.catalogue.popularity, self.reranker)
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.model, self.catalogue.popularity, self.reranker)
 
     def save(self, folder: Location) -> Manifest:
         catalogue = self.catalogue
@@ -102,6 +118,7 @@ class Bundle:
             seed=self.recipe.seed,
             shape=catalogue.shape,
             last_time=catalogue.last_time,
+            context=catalogue.context,
             exclude_seen=self.exclude_seen,
             training=self.training,
             files={content: hashlib.sha256(data).hexdigest() for content, data in contents.items()},
@@ -118,7 +135,9 @@ class Bundle:
         contents = manifest.read_files(folder)
         items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
         item_ids, user_ids = (Vocabulary(table["id"].combine_chunks()) for table in (items, users))
-        catalogue = Catalogue(item_ids, user_ids, items["clicks"].to_numpy(), manifest.shape, manifest.last_time)
+        catalogue = Catalogue(
+            item_ids, user_ids, items["clicks"].to_numpy(), manifest.shape, manifest.last_time, manifest.context
+        )
         recipe = Recipe.of(manifest.model, manifest.params, manifest.seed)
         model, reranker = recipe.build(manifest.shape), Reranker() if "reranker.safetensors" in contents else None
         try:

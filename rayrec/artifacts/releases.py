@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from rayrec.config.settings import ServeConfig, Settings
+from rayrec.config.serving import ServeConfig
+from rayrec.config.settings import Settings
 from rayrec.errors import InputError
-from rayrec.inference.bundle import MANIFEST, Manifest, copy_bundle, find_bundle
-from rayrec.inference.recommender import Recommender
 from rayrec.storage import Location
 
 KEPT_RELEASES = 10
@@ -21,29 +20,17 @@ class Release(BaseModel):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ReleaseStore:
     """Replicas load private copies of bundles, so refreshing or deleting a run never pulls one from under them."""
 
     folder: Location
 
     @classmethod
-    def of(cls, settings: Settings) -> "Shelf":
+    def of(cls, settings: Settings) -> "ReleaseStore":
         return cls(Location.of(settings.storage) / "serving" / settings.serve.app)
 
     def bundle(self, version: str) -> Location:
         return self.folder / "bundles" / version
-
-    def stage(self, path: "str | Location", config: ServeConfig) -> Release:
-        """Copy a bundle, or a run's bundles, once each has been loaded and has answered."""
-        winner = find_bundle(path)
-        versions: dict[str, str] = {}
-        for folder in (winner, *(Location.of(path) / "models").children()):
-            if (folder / MANIFEST).exists() and Manifest.read(folder).model not in versions:
-                recommender = Recommender(folder)
-                recommender.warm_up()
-                copy_bundle(folder, self.bundle(recommender.version))
-                versions[recommender.model] = recommender.version
-        return Release(versions=versions, serve=config)
 
     def history(self) -> list[Release]:
         file = self.folder / "releases.json"

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from pydantic import ValidationError
 
+from rayrec.artifacts.bundle import Bundle, Manifest, find_bundle
 from rayrec.config.base import explain
-from rayrec.data.sessions import UNKNOWN, Events, Histories, offsets_of
+from rayrec.data.schema import VALUE_FIELDS, Events
+from rayrec.data.sessions import UNKNOWN, Histories, offsets_of
 from rayrec.errors import InputError
-from rayrec.inference.bundle import Bundle, Manifest, find_bundle
-from rayrec.inference.ranker import Filter
-from rayrec.inference.request import Item, Recommendation, Request, microseconds
-from rayrec.inference.selection import top_k
+from rayrec.pipeline import Filter
+from rayrec.request import Item, Recommendation, Request, microseconds
+from rayrec.retrieval.selection import top_k
 from rayrec.storage import Location
 
 
@@ -26,7 +27,7 @@ class Recommender:
         self.manifest = Manifest.read(folder)  # once, since a refresh may replace it at any moment
         self.bundle = Bundle.listed_in(self.manifest, folder, torch.device(device))
         self.model, self.version = self.manifest.model, self.manifest.version
-        self._items, self._ranker = self.bundle.catalogue.items, self.bundle.ranker
+        self._items, self._pipeline = self.bundle.catalogue.items, self.bundle.pipeline
         self._unavailable: np.ndarray | None = None
 
     def recommend(self, items: Iterable[str | int], k: int = 10, **options: Any) -> Recommendation:
@@ -57,7 +58,7 @@ class Recommender:
         if not requests:
             return []
         raw = self._histories(requests)
-        histories = raw.without_unknown_items()
+        histories = self.bundle.catalogue.context.visible(raw)
         filters = [self._filter(request) for request in requests]
         ranked = self.top_items(histories, filters, [request.k for request in requests])
         answers = []
@@ -75,7 +76,7 @@ class Recommender:
         self, histories: Histories, filters: Filter | Sequence[Filter], ks: Sequence[int]
     ) -> list[tuple[list[str], list[float]]]:
         ranked: dict[int, tuple[list[str], list[float]]] = {}
-        for rows, scores in self._ranker.scores(histories, filters, self._unavailable):
+        for rows, scores in self._pipeline.scores(histories, filters, self._unavailable):
             for row, row_scores in zip(rows.tolist(), scores, strict=True):
                 best = top_k(row_scores[None], min(ks[row], len(row_scores)))[0]
                 best = best[best >= 0]
@@ -86,7 +87,6 @@ class Recommender:
         catalogue = self.bundle.catalogue
         after_training = catalogue.last_time + 1
         times: list[int] = []
-        prices: list[float | None] = []
         nows = []
         for request in requests:
             now = microseconds(request.now) if request.now else None
@@ -96,10 +96,10 @@ class Recommender:
                 else [now or after_training] * len(request.items)
             )
             times += own
-            prices += request.prices or [None] * len(request.items)
             nows.append(now or (own[-1] if own else after_training))
         items = self._items.look_up([item for request in requests for item in request.items])
-        events = Events(items, np.array(times, dtype=np.int64), np.array(prices, dtype=np.float32))
+        values = {name: _values(requests, name) for name in VALUE_FIELDS}
+        events = Events(items, np.array(times, dtype=np.int64), **values)
         offsets = offsets_of(np.array([len(request.items) for request in requests]))
         users = catalogue.users.look_up([request.user or "" for request in requests]) + 1
         return Histories(events, offsets[:-1], offsets[1:], users, np.array(nows))
@@ -114,3 +114,9 @@ class Recommender:
     def _known(self, ids: list[str]) -> np.ndarray:
         indices = self._items.look_up(ids)
         return indices[indices != UNKNOWN]
+
+
+def _values(requests: Sequence[Request], field: str) -> np.ndarray:
+    """A field of all the requests' events, with NaN where it is not given."""
+    values = [value for request in requests for value in getattr(request, field) or [None] * len(request.items)]
+    return np.array(values, dtype=VALUE_FIELDS[field].type.to_pandas_dtype())

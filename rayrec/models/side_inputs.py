@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rayrec.data.sessions import ANONYMOUS, Events, Sessions
+from rayrec.data.schema import Events
+from rayrec.data.sessions import ANONYMOUS, Sessions
 
 
 class PriceLevels(nn.Module):

@@ -1,23 +1,14 @@
-"""A complete description of one model to train, and the way from it to a fitted model."""
+"""A complete description of one model to train."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import torch
 
 from rayrec.config.base import Config
 from rayrec.config.training import TrainConfig
 from rayrec.data.catalogue import Shape
-from rayrec.data.sessions import Sessions
 from rayrec.models import MODELS
 from rayrec.models.base import Model, Network
-from rayrec.models.gesp import GESP
-from rayrec.storage import Location
-from rayrec.training.loop import Trainer
-from rayrec.training.pretraining import pretrained_vectors
-
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -46,19 +37,3 @@ class Recipe:
 
     def build(self, shape: Shape) -> Model:
         return MODELS[self.name](self.model, shape)
-
-    def fit(
-        self, shape: Shape, sessions: Sessions, device: torch.device = CPU, cache: Location | None = None
-    ) -> Iterator[Model]:
-        """The same model object after each epoch. A counting model is done after one."""
-        torch.manual_seed(self.seed)
-        model = self.build(shape)
-        model.observe(sessions)
-        if not isinstance(model, Network):
-            yield model
-            return
-        if isinstance(model, GESP) and model.config.embedding != "random":
-            model.items.weight.copy_(pretrained_vectors(model.config, shape, sessions, self.seed, device, cache))
-        torch.manual_seed(self.seed)  # whether or not the pre-training came from the cache
-        for _ in Trainer(model.to(device), sessions, self.train, self.seed).epochs():
-            yield model

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from rayrec.data.queries import Queries
 from rayrec.data.shards import Fold
-from rayrec.evaluation.judge import rank_targets
 from rayrec.evaluation.metrics import gains, margin
-from rayrec.inference.features import CANDIDATES, FEATURES
-from rayrec.inference.ranker import Filter, Ranker
-from rayrec.inference.reranker import Reranker
+from rayrec.evaluation.results import rank_targets
+from rayrec.pipeline import Filter, Pipeline
+from rayrec.reranking.features import CANDIDATES, FEATURES
+from rayrec.reranking.network import Reranker
 
 JUDGED_SHARE = 0.2
 MIN_LESSONS = 50
@@ -37,8 +37,8 @@ class Verdict:
         }
 
 
-def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: int) -> Verdict:
-    """`ranker` must have been fitted on `fold.train` alone. The reranker is kept if its gain is beyond chance."""
+def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed: int) -> Verdict:
+    """`pipeline` must have been fitted on `fold.train` alone. The reranker is kept if its gain is beyond chance."""
     torch.manual_seed(seed)
     is_judged = (np.random.default_rng(seed).random(fold.held_out.sessions.max() + 1) < JUDGED_SHARE)[
         fold.held_out.sessions
@@ -47,28 +47,28 @@ def try_reranker(ranker: Ranker, fold: Fold, rule: Filter, metric: str, seed: in
     if len(taught) < MIN_LESSONS or len(np.unique(judged.sessions)) < 2:
         return Verdict(None)
     reranker = Reranker()
-    reranker.observe(fold.train, ranker.model)
-    table, listed, answers = lessons(ranker, reranker, taught, rule)
+    reranker.observe(fold.train, pipeline.model)
+    table, listed, answers = lessons(pipeline, reranker, taught, rule)
     if len(answers) < MIN_LESSONS:
         return Verdict(None)
     reranker.learn(table, listed, answers)
     alone, reranked = (
         gains(metric, rank_targets(candidate, judged, rule))
-        for candidate in (ranker, replace(ranker, reranker=reranker))
+        for candidate in (pipeline, replace(pipeline, reranker=reranker))
     )
     noise = margin(reranked - alone, judged.sessions)
     helps = reranked.mean() - alone.mean() > noise
     return Verdict(reranker if helps else None, float(alone.mean()), float(reranked.mean()), noise)
 
 
-def lessons(ranker: Ranker, reranker: Reranker, queries: Queries, rule: Filter) -> tuple[Tensor, Tensor, Tensor]:
+def lessons(pipeline: Pipeline, reranker: Reranker, queries: Queries, rule: Filter) -> tuple[Tensor, Tensor, Tensor]:
     """Features, real candidates and the clicked one, for the queries whose target made the shortlist."""
     queries = queries[(queries.histories.lengths > 0) & (queries.targets >= 0)]
     # Allocated once: small kept chunks between large freed ones would fragment the heap.
     table = torch.empty(len(queries), CANDIDATES, FEATURES, dtype=torch.float16)
     listed, answers = np.empty(table.shape[:2], dtype=bool), np.empty(len(queries), dtype=np.int64)
     count = 0
-    for rows, scores in ranker.scores(queries.histories, rule):
+    for rows, scores in pipeline.scores(queries.histories, rule):
         shortlists, features = reranker.describe(queries.histories[rows], scores)
         found, slots = np.nonzero(shortlists == queries.targets[rows, None])
         new = slice(count, count := count + len(found))

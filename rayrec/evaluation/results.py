@@ -1,4 +1,4 @@
-"""Running queries through a ranker, and summing up how it did."""
+"""Running queries through a pipeline, and summing up how it did."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,46 +13,45 @@ from rayrec.data.catalogue import Catalogue
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
 from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
-from rayrec.inference.bundle import Bundle
-from rayrec.inference.ranker import Filter, Ranker
-from rayrec.inference.selection import ranks_of, top_k
 from rayrec.kernel import kernel
 from rayrec.models.baselines.counting import Popular, Recent
+from rayrec.pipeline import Filter, Pipeline
+from rayrec.retrieval.selection import ranks_of, top_k
 
 LIST_LENGTH = 20
 LENGTH_BANDS = {"1": (0, 1), "2": (2, 2), "3-5": (3, 5), "6-10": (6, 10), "11-20": (11, 20), "21+": (21, np.inf)}
 
 
-def rank_targets(ranker: Ranker, queries: Queries, filters: Filter | Sequence[Filter]) -> np.ndarray:
+def rank_targets(pipeline: Pipeline, queries: Queries, filters: Filter | Sequence[Filter]) -> np.ndarray:
     ranks = np.empty(len(queries))
-    for rows, scores in ranker.scores(queries.histories, filters):
+    for rows, scores in pipeline.scores(queries.histories, filters):
         ranks[rows] = ranks_of(scores, queries.targets[rows])
     return ranks
 
 
-def judge_bundle(bundle: Bundle, queries: Queries, config: EvalConfig) -> dict[str, Any]:
-    """A bundle with and without its reranker, and the baselines."""
-    test = judge(bundle.ranker, queries, config)
+def evaluate_stages(pipeline: Pipeline, catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, Any]:
+    """A pipeline with and without its reranker, and the baselines."""
+    test = evaluate(pipeline, queries, config)
     return {
         "test": test,
-        "test_network": judge(replace(bundle.ranker, reranker=None), queries, config) if bundle.reranker else test,
-        "baselines": judge_baselines(bundle.catalogue, queries, config),
+        "test_network": evaluate(replace(pipeline, reranker=None), queries, config) if pipeline.reranker else test,
+        "baselines": evaluate_baselines(catalogue, queries, config),
     }
 
 
-def judge_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
+def evaluate_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
     """`popular` and `recent`, which every result stands beside."""
     popular, recent = Popular(Config(), catalogue.shape), Recent(Config(), catalogue.shape)
     popular.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)
     models = {"popular": popular, "recent": recent}
-    return {name: judge(Ranker(model, catalogue.popularity), queries, config) for name, model in models.items()}
+    return {name: evaluate(Pipeline(model, catalogue.popularity), queries, config) for name, model in models.items()}
 
 
-def judge(ranker: Ranker, queries: Queries, config: EvalConfig) -> dict[str, Any]:
-    """Every figure that a report shows for one ranker."""
+def evaluate(pipeline: Pipeline, queries: Queries, config: EvalConfig) -> dict[str, Any]:
+    """Every figure that a report shows for one pipeline."""
     ranks, repeats = np.empty(len(queries)), 0
-    appearances = np.zeros(len(ranker.popularity), dtype=np.int64)
-    for rows, scores in ranker.scores(queries.histories, Filter(config.exclude_seen)):
+    appearances = np.zeros(len(pipeline.popularity), dtype=np.int64)
+    for rows, scores in pipeline.scores(queries.histories, Filter(config.exclude_seen)):
         ranks[rows] = ranks_of(scores, queries.targets[rows])
         lists, histories = top_k(scores, LIST_LENGTH), queries.histories[rows]
         np.add.at(appearances, lists[lists >= 0], 1)
@@ -73,8 +72,8 @@ def judge(ranker: Ranker, queries: Queries, config: EvalConfig) -> dict[str, Any
         },
     }
     if config.sampled_negatives:
-        among = SampledCandidates(queries, len(ranker.popularity), config.sampled_negatives)
-        result["sampled"] = accuracy(rank_targets(ranker, queries, among)) | {"negatives": config.sampled_negatives}
+        among = SampledCandidates(queries, len(pipeline.popularity), config.sampled_negatives)
+        result["sampled"] = accuracy(rank_targets(pipeline, queries, among)) | {"negatives": config.sampled_negatives}
     return result
 
 

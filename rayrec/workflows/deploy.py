@@ -4,12 +4,13 @@ import signal
 import socket
 import threading
 
-from rayrec.cluster import is_private, ray_session
-from rayrec.config.settings import ServeConfig, Settings
+from rayrec.artifacts.releases import Release, ReleaseStore
+from rayrec.cluster.session import is_private, ray_session
+from rayrec.config.serving import ServeConfig
+from rayrec.config.settings import Settings
 from rayrec.console import output
 from rayrec.errors import InputError
 from rayrec.serve.access import KEY_VARIABLE, key_digest
-from rayrec.serve.releases import Release, Shelf
 
 
 def check_address(config: ServeConfig) -> None:
@@ -26,29 +27,29 @@ def check_address(config: ServeConfig) -> None:
             ) from None
 
 
-def shelf_for(settings: Settings) -> Shelf:
-    """A running application keeps its shelf, so that no change of `storage` loses its history or unavailable items."""
+def store_for(settings: Settings) -> ReleaseStore:
+    """A running application keeps its store, so that no change of `storage` loses its history or unavailable items."""
     if is_private():
-        return Shelf.of(settings)
-    from rayrec.serve.app import running_shelf
+        return ReleaseStore.of(settings)
+    from rayrec.serve.app import running_store
 
     with ray_session():
-        return running_shelf(settings.serve.app) or Shelf.of(settings)
+        return running_store(settings.serve.app) or ReleaseStore.of(settings)
 
 
-def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
+def deploy(store: ReleaseStore, release: Release, rolled_back: bool = False) -> None:
     """On a cluster, return once healthy. A private Ray ends with this command, so there it stays until Ctrl-C."""
     import ray
 
     from rayrec.serve.app import roll_out
 
-    release = _guarded(shelf, release)
+    release = _guarded(store, release)
     with ray_session():
-        address = roll_out(shelf, release)
-        shelf.record(release, rolled_back)
+        address = roll_out(store, release)
+        store.record(release, rolled_back)
         model, version = next(iter(release.versions.items()))
         output.print(f"Serving {model} {version} at {address}/recommend")
-        output.print(f"Releases and {len(shelf.unavailable()):,} unavailable items are kept in {shelf.folder}")
+        output.print(f"Releases and {len(store.unavailable()):,} unavailable items are kept in {store.folder}")
         if is_private():
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # as systemd and Docker stop it; Ray would abort
             output.print(f"Ctrl-C stops it. To deploy onto it, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
@@ -58,10 +59,10 @@ def deploy(shelf: Shelf, release: Release, rolled_back: bool = False) -> None:
                 output.print("Stopping.")
 
 
-def _guarded(shelf: Shelf, release: Release) -> Release:
+def _guarded(store: ReleaseStore, release: Release) -> Release:
     """A command that merely lacks the key, as one from cron may, must not open a server that had one."""
     keyed = key_digest(release.serve.host, release.serve.public) is not None
-    if not keyed and not release.serve.public and any(live.keyed for live in shelf.history()[-1:]):
+    if not keyed and not release.serve.public and any(live.keyed for live in store.history()[-1:]):
         raise InputError(
             f"{release.serve.app} was deployed with a key. Set {KEY_VARIABLE}, or serve.public=true to drop the key."
         )

@@ -34,18 +34,18 @@ def ray_session() -> Iterator[None]:
     """Ray is up inside the block. A session that was already open stays open."""
     import ray
 
+    from rayrec.cluster import internals
+
     if ray.is_initialized():
         yield
         return
     with ExitStack() as stack:
         options = {"logging_level": logging.ERROR, "log_to_driver": False}
         if is_private():
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
+            internals.stay_on_loopback()
             with environment(PRIVATE_ENVIRONMENT | {"HOME": stack.enter_context(_home_without_probes())}):
                 context = ray.init(address="local", **options)
-            started = ray._private.worker._global_node.all_processes.values()
-            pids = [str(info.process.pid) for group in started for info in group]
-            reaper = [sys.executable, "-m", "rayrec.reaper", *pids]
+            reaper = [sys.executable, "-m", "rayrec.cluster.reaper", *map(str, internals.started_process_ids())]
             stack.enter_context(subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True))
             logger.info("Started a private Ray. Dashboard: http://%s (token: ~/.ray/auth_token)", context.dashboard_url)
         else:

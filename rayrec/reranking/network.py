@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rayrec.data.sessions import Histories, Sessions
-from rayrec.inference import features
-from rayrec.inference.selection import promote, top_k
 from rayrec.models.base import Model
 from rayrec.models.counts import Neighbours, Occurrences, Stored
+from rayrec.reranking import features
+from rayrec.retrieval.selection import promote, top_k
 
 NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
 QUERIES_PER_STEP, EPOCHS = 128, 10

@@ -1,0 +1,1 @@
+"""What rayrec stores: bundles, runs and releases, and their migrations."""

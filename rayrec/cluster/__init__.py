@@ -1,0 +1,1 @@
+"""Reaching Ray, and asking it for resources."""

@@ -1,0 +1,34 @@
+"""Where and how an application is served."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from rayrec.config.base import Config, Name
+
+
+class ServeConfig(Config):
+    host: str = "127.0.0.1"
+    """Any address but loopback needs `RAYREC_API_KEY` or `serve.public=true`."""
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    """The HTTP port."""
+    public: bool = False
+    """Serve beyond loopback with no API key."""
+    app: Name = "rayrec"
+    """The Serve application's name. Deploying replaces only the application of this name."""
+    route: Annotated[str, Field(pattern=r"^/([\w-]+(/[\w-]+)*)?$")] = "/"
+    """The prefix of all its paths."""
+    min_replicas: PositiveInt = 1
+    """The autoscaler's lower bound."""
+    max_replicas: PositiveInt | None = None
+    """Its upper bound; by default half of the cluster's CPUs, and at least `min_replicas`."""
+    downscale_delay_s: NonNegativeFloat = 300
+    """How long load must stay low before a replica is removed."""
+    gpus: Annotated[float, Field(ge=0, le=1)] = 0
+    """Share of a GPU for a replica."""
+
+    @model_validator(mode="after")
+    def _bounds_are_ordered(self) -> Self:
+        if self.max_replicas and self.max_replicas < self.min_replicas:
+            raise ValueError("max_replicas is below min_replicas.")
+        return self

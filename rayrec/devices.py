@@ -1,0 +1,5 @@
+"""Where tensors live."""
+
+import torch
+
+CPU = torch.device("cpu")

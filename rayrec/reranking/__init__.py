@@ -1,0 +1,1 @@
+"""The second stage: named features of a shortlist, and the network that reads them."""

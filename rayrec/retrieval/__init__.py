@@ -1,0 +1,1 @@
+"""From histories and filters to candidates."""
