@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.common import Bench
 
 SPEED = ["training", "convergence", "journey", "preparation", "inference", "serving"]
-STUDIES = ["accuracy", "search", "scale", "ablations"]
+STUDIES = ["accuracy", "search", "scale", "ablations", "cuda"]
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("data", type=Path)

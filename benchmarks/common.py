@@ -7,8 +7,12 @@ from pathlib import Path
 
 import rayrec
 from rayrec.config.compose import settings_from
+from rayrec.config.settings import Settings
 from rayrec.data.preparation.cache import Preparation
+from rayrec.devices import CPU
 from rayrec.storage import Location
+from rayrec.training.trainer import Trainer, TrainingData
+from rayrec.tune.space import Space
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,17 @@ class Bench:
         fold = self.shards(log).fold("valid")
         known = fold.held_out[(fold.held_out.targets >= 0) & (fold.held_out.histories.lengths > 0)]
         return replace(fold, held_out=known.at_most(queries))
+
+
+def trainer_of(fold, name, pins, device=CPU):
+    """A model's default recipe, ready for its first step, with no pre-training."""
+    recipe = Space.load(name, Settings(), pins).default
+    model = recipe.build(fold.catalogue.shape)
+    model.observe(fold.train)
+    trainer = Trainer(model, TrainingData(fold.train, model.to(device), recipe.train.batch_size), recipe.train, seed=0)
+    trainer.begin_epoch()
+    trainer.data.batches.shuffle()
+    return trainer
 
 
 def prefixes_of(histories, decode=lambda items: list(map(str, items))):

@@ -11,9 +11,10 @@ from benchmarks import peers
 from benchmarks.common import report
 from rayrec.config.settings import Settings
 from rayrec.evaluation.metrics import accuracy
-from rayrec.evaluation.results import rank_targets
-from rayrec.pipeline import Filter, Pipeline
-from rayrec.training.fitting import fit
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
+from rayrec.training.fitting import Fitting
 from rayrec.tune.space import Space
 
 LOG, WINDOW, METRICS = "yoochoose_100k", 20, ("recall@20", "mrr@20")
@@ -53,7 +54,7 @@ def _recbole(bench, fold, name):
 
 def _epochs(fold, name):
     recipe, epochs, seconds, began = Space.load(name, Settings(), {}).default, [], 0, time.process_time()
-    for model in fit(recipe, fold.catalogue.shape, fold.train):
+    for model in Fitting(recipe, fold.catalogue.shape, fold.train):
         seconds += time.process_time() - began
         ranks = rank_targets(Pipeline(model, fold.catalogue.popularity), fold.held_out, Filter())
         epochs.append(accuracy(ranks) | {"seconds": seconds})

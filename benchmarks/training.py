@@ -1,18 +1,15 @@
 """Examples trained and queries ranked per CPU second, on one thread, beside RecBole and RecTools."""
 
-import itertools
 import tempfile
 from pathlib import Path
 
 import torch
 
 from benchmarks import peers
-from benchmarks.common import cpu_seconds, report
-from rayrec.config.settings import Settings
-from rayrec.evaluation.results import rank_targets
-from rayrec.pipeline import Filter, Pipeline
-from rayrec.training.trainer import Trainer
-from rayrec.tune.space import Space
+from benchmarks.common import cpu_seconds, report, trainer_of
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
 
 # A large catalogue, long histories, and a small catalogue. Nothing was tuned on Yelp or Online Retail.
 CASES = [
@@ -27,7 +24,7 @@ CASES = [
 
 
 def run(bench, *only):
-    """`only` names logs, and optionally models."""
+    """`only` names logs, and optionally models; `recbole` leaves RecTools out."""
     torch.set_num_threads(1)
     cases = [case for case in CASES if not only or case[0] in only]
     for log, window, rivals in [("diginetica", 20, {"sr_ian": "gc_san"})] if bench.quick else cases:
@@ -40,35 +37,33 @@ def run(bench, *only):
                 if rival not in known:
                     known[rival] = peers.ask("recbole", folder, "rate", window, peers.RECBOLE_NAMES[rival])
                 theirs = known[rival]
-                sampled, evaluate = _rates(fold, name, {"model.max_length": window}, steps=25)
-                full, _ = _rates(fold, name, {"model.max_length": window, "train.loss": "full"}, steps=3)
+                pins = {"model.max_length": window}
+                sampled, evaluate = _rates(fold, name, pins, steps=20)
+                float32, _ = _rates(fold, name, pins | {"train.mixed_precision": False}, steps=20)
+                full, _ = _rates(fold, name, pins | {"train.loss": "full"}, steps=3)
                 report(
                     log=log, model=name, peer=f"RecBole {rival}", peer_train=theirs["train"], train=sampled,
-                    train_ratio=sampled / theirs["train"], full_softmax_ratio=full / theirs["train"],
+                    train_ratio=sampled / theirs["train"], float32_ratio=float32 / theirs["train"],
+                    full_softmax_ratio=full / theirs["train"],
                     peer_evaluate=theirs["evaluate"], evaluate=evaluate, evaluate_ratio=evaluate / theirs["evaluate"],
                 )  # fmt: skip
-            for loss in ("sampled_softmax", "softmax") if "sasrec" in rivals else ():
+            for loss in ("sampled_softmax", "softmax") if "sasrec" in rivals and "recbole" not in only else ():
                 report(log=log, peer=f"RecTools sasrec, {loss}", **peers.ask("rectools", folder, "rate", window, loss))
 
 
 def _rates(fold, name, pins, steps):
     """Batches are built inside the timing, and only real targets count."""
-    recipe = Space.load(name, Settings(), pins).default
-    model = recipe.build(fold.catalogue.shape)
-    model.observe(fold.train)
-    trainer, targets = Trainer(model, fold.train, recipe.train, seed=0), []
-    batches = trainer.examples.epoch(trainer.rng)
+    trainer = trainer_of(fold, name, pins)
+    batches = trainer.data.batches
 
     def train():
-        targets.clear()
-        for groups in itertools.islice(batches, steps):
-            trainer.step(groups)
-            targets.extend(int(group.real.sum()) for group in groups)
+        for _ in range(steps):
+            trainer.step(batches)
 
     def rank():
-        rank_targets(Pipeline(model.eval(), fold.catalogue.popularity), fold.held_out, Filter())
+        rank_targets(Pipeline(trainer.model.eval(), fold.catalogue.popularity), fold.held_out, Filter())
 
     train()  # a warm-up, as the peers get
     seconds = cpu_seconds(train)
     rank()
-    return sum(targets) / seconds, len(fold.held_out) / cpu_seconds(rank)
+    return steps * batches.target_count / batches.steps / seconds, len(fold.held_out) / cpu_seconds(rank)

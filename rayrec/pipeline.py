@@ -1,80 +1,93 @@
-"""The one ranking path: from histories to a final score for every item."""
+"""The one ranking path, for metrics, Python, batch scoring and HTTP: retrieve, rerank, apply the rules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from rayrec.data.sessions import Histories
-from rayrec.models.base import Model, Scores
-from rayrec.models.catalogue_product import USUAL_BATCH
+from rayrec.models.base import Model
+from rayrec.models.products import USUAL_BATCH
 from rayrec.reranking.network import Reranker
-from rayrec.retrieval.selection import exclude_ranges, promote, top_k
+from rayrec.reranking.shortlists import FROM_MODEL
+from rayrec.retrieval.candidates import Candidates
+from rayrec.retrieval.exact import ExactRetriever, Retrieval
+from rayrec.retrieval.filters import Filter, seen_items
 
-SCORES_PER_CHUNK = 6_000_000
-MIN_ROWS, MAX_ROWS = 32, 512
 LENGTH_BANDS = 4  # a batch that would fit one chunk is still split, or its short histories are mostly padding
 
 
 @dataclass(frozen=True)
-class Filter:
-    """Which items one history may be answered with."""
-
-    exclude_seen: bool = False
-    exclude: np.ndarray | None = None
-    candidates: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
 class Pipeline:
+    """A query's filter is applied last, so leaving items out never reorders the rest."""
+
     model: Model
     popularity: np.ndarray
     reranker: Reranker | None = None
+    learned_unseen: bool = False  # the second stages were validated on shortlists without the history's items
 
-    def scores(
-        self, histories: Histories, filters: Filter | Sequence[Filter], unavailable: np.ndarray | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Chunks of (row numbers, their scores [rows, items]), in an order that keeps padding small."""
+    @cached_property
+    def retriever(self) -> ExactRetriever:
+        return ExactRetriever(self.model, self.popularity)
+
+    def rank(
+        self, histories: Histories, k: int, filters: Filter | Sequence[Filter], unavailable: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, Candidates]]:
+        """Chunks of (row numbers, their best `k` items)."""
+        for rows, own_filters in self.chunks(histories, filters):
+            yield rows, self._rank(histories[rows], min(k, len(self.popularity)), own_filters, unavailable)
+
+    def chunks(
+        self, histories: Histories, filters: Filter | Sequence[Filter]
+    ) -> Iterator[tuple[np.ndarray, list[Filter]]]:
+        """Row numbers and their filters, in an order that keeps padding small, with the empty histories apart."""
         order = np.argsort(histories.lengths, kind="stable")
-        rows_per_chunk = np.clip(SCORES_PER_CHUNK // len(self.popularity), MIN_ROWS, MAX_ROWS)
-        rows_per_chunk = min(rows_per_chunk, max(len(order) // LENGTH_BANDS, USUAL_BATCH))
-        for part in np.split(order, [np.count_nonzero(histories.lengths == 0)]):
-            for start in range(0, len(part), rows_per_chunk):
-                rows = part[start : start + rows_per_chunk]
-                chosen = [filters] * len(rows) if isinstance(filters, Filter) else [filters[row] for row in rows]
-                yield rows, self._score(histories[rows], chosen, unavailable)
+        size = min(self.retriever.rows_per_chunk, max(len(order) // LENGTH_BANDS, USUAL_BATCH))
+        empty = np.count_nonzero(histories.lengths == 0)
+        for part in (order[:empty], order[empty:]):
+            for start in range(0, len(part), size):
+                rows = part[start : start + size]
+                yield rows, [filters] * len(rows) if isinstance(filters, Filter) else [filters[row] for row in rows]
 
     @torch.inference_mode()
-    def _score(self, histories: Histories, filters: list[Filter], unavailable: np.ndarray | None) -> np.ndarray:
-        known = histories.lengths.any()
-        first_stage, rescore = self.model.scores(histories) if known else self._popular(len(histories))
-        scores = first_stage.cpu().numpy()
-        _restrict(scores, histories, filters)
-        if rescore is not None:
-            shortlists = top_k(scores, min(self.model.shortlist, scores.shape[1]))
-            promote(scores, shortlists, rescore(torch.from_numpy(shortlists)).cpu().numpy())
-        if known and self.reranker is not None:
-            self.reranker.rerank(histories, scores)
-        _exclude(scores, filters, unavailable)  # last, so that leaving an item out never reorders the others
-        return scores
+    def first_stage(self, histories: Histories, count: int, filters: list[Filter]) -> tuple[Retrieval, Candidates]:
+        """The model's best `count` items or more, after its own scorer if it has one."""
+        retrieval = self.retriever(histories)
+        return retrieval, self._head(retrieval, histories, count, filters)
 
-    def _popular(self, rows: int) -> Scores:
-        return Scores(torch.tensor(self.popularity, dtype=torch.float32).repeat(rows, 1))
+    @torch.inference_mode()
+    def _rank(self, histories: Histories, k: int, filters: list[Filter], unavailable: np.ndarray | None) -> Candidates:
+        is_known = histories.lengths.any()
+        retrieval = self.retriever(histories) if is_known else self.retriever.popular(len(histories))
+        if not is_known or (retrieval.rescore is None and self.reranker is None):
+            retrieval.apply(histories, filters, unavailable)
+            return _on_host(*retrieval.best(k))
+        head = self._head(retrieval, histories, max(k, FROM_MODEL) if self.reranker else k, filters)
+        if self.reranker is not None:
+            head = self._above(self.reranker.rerank(histories, head, retrieval), head)
+        if not retrieval.apply(histories, filters, unavailable):
+            return head.first(k)
+        is_allowed = retrieval.scores_of(head.items).cpu().numpy() > -np.inf
+        head = Candidates(head.items, np.where(is_allowed, head.scores, -np.inf))
+        tail = head.first(0) if is_allowed.sum(1).min() >= k else _on_host(*retrieval.best(k))
+        return head.followed_by(tail, k, len(self.popularity))
+
+    def _head(self, retrieval: Retrieval, histories: Histories, count: int, filters: list[Filter]) -> Candidates:
+        if self.learned_unseen:
+            retrieval.exclude(seen_items(histories, filters))
+        if retrieval.rescore is None:
+            return _on_host(*retrieval.best(count))
+        shortlist = min(self.model.shortlist, len(self.popularity))
+        items, scores = retrieval.best(max(count, shortlist))
+        new_scores, head = retrieval.rescore(items[:, :shortlist]), _on_host(items, scores)
+        rescored = head.first(shortlist).reordered(new_scores.cpu().numpy())
+        return rescored if count <= shortlist else self._above(rescored, head)
+
+    def _above(self, promoted: Candidates, rest: Candidates) -> Candidates:
+        return promoted.followed_by(rest, promoted.items.shape[1] + rest.items.shape[1], len(self.popularity))
 
 
-def _restrict(scores: np.ndarray, histories: Histories, filters: list[Filter]) -> None:
-    for row, rule in zip(scores, filters, strict=True):
-        if rule.candidates is not None:
-            kept = row[rule.candidates]
-            row.fill(-np.inf)
-            row[rule.candidates] = kept
-    stops = np.where([rule.exclude_seen for rule in filters], histories.stops, histories.starts)
-    exclude_ranges(scores, histories.events.items, histories.starts, stops)
-
-
-def _exclude(scores: np.ndarray, filters: list[Filter], unavailable: np.ndarray | None) -> None:
-    for row, rule in zip(scores, filters, strict=True):
-        for excluded in (rule.exclude, unavailable):
-            if excluded is not None:
-                row[excluded] = -np.inf
+def _on_host(items: torch.Tensor, scores: torch.Tensor) -> Candidates:
+    return Candidates(items.cpu().numpy(), scores.cpu().numpy())

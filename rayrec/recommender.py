@@ -13,9 +13,8 @@ from rayrec.config.base import explain
 from rayrec.data.schema import VALUE_FIELDS, Events
 from rayrec.data.sessions import UNKNOWN, Histories, offsets_of
 from rayrec.errors import InputError
-from rayrec.pipeline import Filter
 from rayrec.request import Item, Recommendation, Request, microseconds
-from rayrec.retrieval.selection import top_k
+from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
 
 
@@ -76,11 +75,17 @@ class Recommender:
         self, histories: Histories, filters: Filter | Sequence[Filter], ks: Sequence[int]
     ) -> list[tuple[list[str], list[float]]]:
         ranked: dict[int, tuple[list[str], list[float]]] = {}
-        for rows, scores in self._pipeline.scores(histories, filters, self._unavailable):
-            for row, row_scores in zip(rows.tolist(), scores, strict=True):
-                best = top_k(row_scores[None], min(ks[row], len(row_scores)))[0]
-                best = best[best >= 0]
-                ranked[row] = self._items.decode(best), row_scores[best].tolist()
+        by_size: dict[int, list[int]] = {}  # so that one long list does not make the others' as long
+        for row, k in enumerate(ks):
+            by_size.setdefault((k // 64).bit_length(), []).append(row)
+        for group in by_size.values():
+            own = filters if isinstance(filters, Filter) else [filters[row] for row in group]
+            longest = max(ks[row] for row in group)
+            for rows, best in self._pipeline.rank(histories[np.array(group)], longest, own, self._unavailable):
+                listed = np.count_nonzero(best.items >= 0, axis=1).tolist()
+                for row, items, scores, count in zip(rows.tolist(), *best, listed, strict=True):
+                    k = min(ks[group[row]], count)
+                    ranked[group[row]] = self._items.decode(items[:k]), scores[:k].tolist()
         return [ranked[row] for row in range(len(histories))]
 
     def _histories(self, requests: Sequence[Request]) -> Histories:

@@ -8,6 +8,7 @@ space:
   model.delta: {low: 0.01, high: 2.0, log: true}
 paper:
   model.contrastive: learned
+  model.delta: null
   model.residual: false
   model.positions: false
   train.batch_size: 100

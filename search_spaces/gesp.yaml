@@ -8,6 +8,7 @@ space:
   model.scale: null
   train.table_lr: null
 paper:
+  model.pretrain_recipe: paper
   model.pretrain_epochs: 30
   model.init_std: 0.05
   train.lr: 5.0e-3

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Vocabulary
@@ -11,11 +12,13 @@ from rayrec.data.schema import Events
 from rayrec.data.sessions import DAY, Histories, Sessions, offsets_of
 from rayrec.data.shards import Fold, catalogue_of
 from rayrec.devices import CPU
-from rayrec.evaluation.results import rank_targets
+from rayrec.evaluation.ranks import rank_targets
 from rayrec.models import MODELS
 from rayrec.models.recipe import Recipe
-from rayrec.pipeline import Filter, Pipeline
-from rayrec.training.fitting import fit
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
+from rayrec.training.fitting import Fitting
+from rayrec.training.trainer import Trainer, TrainingData
 
 
 def sessions_of(clicks, days=None, prices=None, users=None):
@@ -35,7 +38,7 @@ def histories_of(clicks, **context):
 
 
 def batch_of(clicks, **context):
-    return Batch.of(histories_of(clicks, **context), max(map(len, clicks)), CPU)
+    return Batch.of(histories_of(clicks, **context), np.arange(max(map(len, clicks)))[None], CPU)
 
 
 def fold_of(sessions, items, held_out=0.2):
@@ -67,7 +70,7 @@ def small_recipe(name, **values):
 
 
 def fitted(recipe, fold, device=CPU):
-    *_, model = fit(recipe, fold.catalogue.shape, fold.train, device)
+    *_, model = Fitting(recipe, fold.catalogue.shape, fold.train, device)
     return model
 
 
@@ -75,8 +78,21 @@ def ranks(model, fold):
     return rank_targets(Pipeline(model, fold.catalogue.popularity), fold.held_out, Filter())
 
 
+def trainer_of(recipe, fold, device=CPU):
+    """Ready for the first step, with no pre-training."""
+    torch.manual_seed(recipe.seed)
+    model = recipe.build(fold.catalogue.shape)
+    model.observe(fold.train)
+    data = TrainingData(fold.train, model.to(device), recipe.train.batch_size)
+    trainer = Trainer(model, data, recipe.train, recipe.seed)
+    trainer.begin_epoch()
+    data.batches.shuffle()
+    return trainer
+
+
 def scores_of(pipeline, histories):
-    scores = np.empty((len(histories), len(pipeline.popularity)), dtype=np.float32)
-    for rows, chunk in pipeline.scores(histories, Filter()):
-        scores[rows] = chunk
+    """Every item's final score."""
+    scores = np.full((len(histories), len(pipeline.popularity)), np.nan, dtype=np.float32)
+    for rows, best in pipeline.rank(histories, scores.shape[1], Filter()):
+        scores[rows[:, None], best.items] = best.scores
     return scores

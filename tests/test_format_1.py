@@ -9,8 +9,8 @@ import pytest
 import rayrec
 from rayrec.data.shards import Shards
 from rayrec.evaluation.metrics import accuracy
-from rayrec.evaluation.results import rank_targets
-from rayrec.pipeline import Filter
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
 
 STORED = Path(__file__).with_name("format_1")

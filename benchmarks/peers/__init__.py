@@ -1,5 +1,6 @@
 """RecBole and RecTools, each installed from PyPI into an environment of its own and given rayrec's own split."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -33,7 +34,9 @@ RECBOLE_NAMES = {
 
 
 def python_of(peer):
-    """The peer's interpreter, installed on first use."""
+    """The peer's interpreter, installed on first use, unless this one has the peer."""
+    if importlib.util.find_spec(peer):
+        return sys.executable
     home = HOME / peer
     if not (home / "installed").exists():
         venv.create(home, with_pip=True)

@@ -3,7 +3,6 @@
 usage: rayrec_side.py journey WINDOW MODEL
 """
 
-import itertools
 import json
 import sys
 
@@ -15,7 +14,7 @@ from rayrec.config.data import DataConfig
 from rayrec.data.preparation.cache import Preparation
 from rayrec.models.recipe import Recipe
 from rayrec.storage import Location
-from rayrec.training.trainer import Trainer
+from rayrec.training.fitting import Fitting
 
 BATCHES = 8
 
@@ -25,10 +24,11 @@ def journey(window, name):
     config = DataConfig(path="events.csv")
     fold = Preparation.check(config, Location.of("storage")).shards().fold(None)
     recipe = Recipe.of(name, {"model.max_length": window, "model.layers": 2})
-    trainer = Trainer(recipe.build(fold.catalogue.shape), fold.train, recipe.train, seed=0)
+    trainer = Fitting(recipe, fold.catalogue.shape, fold.train).trainer
     prepared = since_launch()
-    for groups in itertools.islice(trainer.examples.epoch(trainer.rng), BATCHES):
-        trainer.step(groups)
+    trainer.data.batches.shuffle()
+    for _ in range(BATCHES):
+        trainer.step(trainer.data.batches)
     Bundle(recipe, fold.catalogue, trainer.model).save(Location.of("bundle"))
     model = rayrec.load("bundle")
 

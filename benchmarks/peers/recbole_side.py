@@ -1,6 +1,6 @@
 """RecBole's side of a benchmark. It runs in RecBole's own environment, and prints one line of JSON.
 
-usage: recbole_side.py rate|accuracy|journey WINDOW MODEL
+usage: recbole_side.py rate|cuda_rate|accuracy|journey WINDOW MODEL
 """
 
 import itertools
@@ -9,6 +9,7 @@ import logging
 import sys
 import time
 
+import numpy as np
 import torch
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
@@ -45,18 +46,23 @@ def build(window, name, settings):
     return get_trainer(config["MODEL_TYPE"], name)(config, get_model(name)(config, train.dataset)), train, valid
 
 
-def rate(window, name):
-    trainer, train, valid = build(window, name, PREFIXES)
-    batches = list(itertools.islice(train, 2 + RATE_BATCHES))
+def rate(window, name, settings=PREFIXES, clock=time.process_time, timed_batches=RATE_BATCHES):
+    trainer, train, valid = build(window, name, settings)
+    batches = list(itertools.islice(train, 2 + timed_batches))
     trainer._train_epoch(batches[:2], 0)
-    began = time.process_time()
+    began = clock()
     trainer._train_epoch(batches[2:], 0)
-    trained = time.process_time()
+    trained = clock()
     trainer.evaluate(valid, load_best_model=False)
     return {
         "train": sum(map(len, batches[2:])) / (trained - began),
-        "evaluate": len(valid.dataset) / (time.process_time() - trained),
+        "evaluate": len(valid.dataset) / (clock() - trained),
     }
+
+
+def cuda_rate(window, name):
+    """By the wall clock. RecBole reads each batch's loss, so it has always waited for the GPU."""
+    return rate(window, name, PREFIXES | {"use_gpu": True}, time.perf_counter, timed_batches=60)
 
 
 def accuracy(window, name):
@@ -95,5 +101,10 @@ def journey(window, name):
 if __name__ == "__main__":
     job, window, name = sys.argv[1:]
     del sys.argv[1:]  # RecBole would read them as settings
+    np.float_, np.complex_, np.unicode_ = np.float64, np.complex128, np.str_  # RecBole uses what NumPy 2 removed
     logging.disable(logging.CRITICAL)
-    print(json.dumps({"rate": rate, "accuracy": accuracy, "journey": journey}[job](int(window), name)))
+    print(
+        json.dumps(
+            {"rate": rate, "cuda_rate": cuda_rate, "accuracy": accuracy, "journey": journey}[job](int(window), name)
+        )
+    )

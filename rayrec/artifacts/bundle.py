@@ -26,6 +26,7 @@ from rayrec.models import MODELS
 from rayrec.models.base import Model, Network, load_weights
 from rayrec.models.recipe import Recipe
 from rayrec.pipeline import Pipeline
+from rayrec.reranking.features import FEATURE_NAMES
 from rayrec.reranking.network import Reranker
 from rayrec.storage import Location
 
@@ -42,6 +43,7 @@ class Manifest(BaseModel):
     last_time: int
     context: Context = Context()
     exclude_seen: bool
+    features: list[str] | None  # those that the reranker reads, if there is one
     training: dict[str, Any]  # what it learned from and how it validated, for `refresh` and `/info`
     files: dict[str, str]  # SHA-256 by content: "weights.safetensors" is stored as "weights-CHECKSUM.safetensors"
     stored: Document | None = Field(None, exclude=True)  # the file as it was read, before any migration
@@ -55,6 +57,8 @@ class Manifest(BaseModel):
             raise InputError(f"{folder / MANIFEST} is not a bundle's manifest.") from None
         if manifest.model not in MODELS:
             raise InputError(f"{folder} holds the model {manifest.model!r}, which this rayrec lacks. Upgrade rayrec.")
+        if unknown := set(manifest.features or ()) - set(FEATURE_NAMES):
+            raise InputError(f"{folder} needs the feature {min(unknown)!r}, which this rayrec lacks. Upgrade rayrec.")
         return manifest
 
     @property
@@ -100,7 +104,7 @@ class Bundle:
 
     @property
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.model, self.catalogue.popularity, self.reranker)
+        return Pipeline(self.model, self.catalogue.popularity, self.reranker, self.exclude_seen)
 
     def save(self, folder: Location) -> Manifest:
         catalogue = self.catalogue
@@ -120,6 +124,7 @@ class Bundle:
             last_time=catalogue.last_time,
             context=catalogue.context,
             exclude_seen=self.exclude_seen,
+            features=self.reranker.features if self.reranker else None,
             training=self.training,
             files={content: hashlib.sha256(data).hexdigest() for content, data in contents.items()},
         )
@@ -139,7 +144,7 @@ class Bundle:
             item_ids, user_ids, items["clicks"].to_numpy(), manifest.shape, manifest.last_time, manifest.context
         )
         recipe = Recipe.of(manifest.model, manifest.params, manifest.seed)
-        model, reranker = recipe.build(manifest.shape), Reranker() if "reranker.safetensors" in contents else None
+        model, reranker = recipe.build(manifest.shape), Reranker(manifest.features) if manifest.features else None
         try:
             load_weights(model, safetensors.torch.load(contents.pop("weights.safetensors")))
             if reranker is not None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import ray
-import torch
 
 from rayrec.config.settings import ResourceConfig
 from rayrec.errors import InputError
@@ -26,6 +25,7 @@ class Plan:
     gpus: float
     concurrency: int
     alone_cpus: float  # for a stage that has the cluster to itself
+    device: str
 
     @classmethod
     def for_nodes(cls, nodes: list[NodeKind], config: ResourceConfig, trials: float) -> "Plan":
@@ -40,7 +40,7 @@ class Plan:
         at_once = min(trials, sum(node.count * (node.gpus // gpus if gpus else node.cpus) for node in fitting))
         cpus = config.cpus or max(min(sum(node.count * node.cpus for node in fitting) // at_once, widest // 1), 1)
         slots = sum(node.count * min(node.cpus // cpus, node.gpus // gpus if gpus else node.cpus) for node in fitting)
-        return cls(cpus, gpus, int(slots), max(widest // 1, cpus))
+        return cls(cpus, gpus, int(slots), max(widest // 1, cpus), config.device)
 
 
 def cluster_nodes() -> list[NodeKind]:
@@ -52,9 +52,3 @@ def cluster_nodes() -> list[NodeKind]:
         groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
     counted = [(offer, MAX_NODES if count < 0 else min(count, MAX_NODES)) for offer, count in groups if count]
     return [NodeKind(offer.get("CPU", 0), offer.get("GPU", 0), count) for offer, count in counted]
-
-
-def claim_device(cpus: float) -> torch.device:
-    """Match torch to what Ray assigned. A worker with no GPU assigned can still see the GPUs."""
-    torch.set_num_threads(max(int(cpus), 1))
-    return torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")

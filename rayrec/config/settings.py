@@ -48,6 +48,8 @@ class ResourceConfig(Config):
     """CPUs, and threads, for a trial. By default the cluster's CPUs are shared out among the trials."""
     gpus: Annotated[float, Field(ge=0, le=1)] | None = None
     """Share of a GPU for a trial. By default a quarter where the cluster has or can add GPUs."""
+    device: Literal["auto", "cpu"] = "auto"
+    """`auto` computes on the GPU that Ray assigned, and fails if torch cannot use it. `cpu` suits logical GPUs."""
 
 
 class RerankConfig(Config):

@@ -1,11 +1,13 @@
 """Histories as padded tensors."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from rayrec.data.schema import Events
 from rayrec.data.sessions import Histories
 
 
@@ -13,38 +15,53 @@ from rayrec.data.sessions import Histories
 class Batch:
     """B histories, oldest event first, padded on the right to length L by repeating their last event."""
 
-    items: Tensor  # [B, L]
-    times: Tensor  # [B, L]
-    prices: Tensor  # [B, L]
-    mask: Tensor  # [B, L], true for real events
+    events: Events  # each field [B, L]
+    positions: Tensor  # [1, L]: 0, 1, 2, …
     last: Tensor  # [B, 1], the position of the newest event
     now: Tensor  # [B, 1], when the prediction is asked for; [B, L] when training every position
     users: Tensor  # [B]
     started: Tensor  # [B], when the session began, even if that is before the window
+    filled: Tensor | None = None  # in training, the places among B × L outside which all is padding
 
     @classmethod
-    def of(cls, histories: Histories, width: int, device: torch.device) -> "Batch":
-        """The newest `width` events of each history. None may be empty."""
-        positions, mask = window_positions(histories.stops, histories.lengths, width)
-        events = histories.events[positions]
-        arrays = (
-            events.items.astype(np.int64),
-            events.times,
-            events.prices,
-            mask,
-            mask.sum(1, keepdims=True) - 1,
-            histories.now[:, None],
-            histories.users.astype(np.int64),
-            histories.events.times[histories.starts],
+    def of(cls, histories: Histories, positions: Any, device: torch.device) -> "Batch":
+        """The newest L events of each history, none of which may be empty.
+
+        The histories and `positions` [1, L] are NumPy arrays, or tensors that are already on the device.
+        """
+        last = histories.lengths[:, None].clip(max=positions.shape[1]) - 1
+        window = histories.stops[:, None] - 1 - last + positions.clip(max=last)
+        tensor = partial(torch.as_tensor, device=device)
+        return cls(
+            histories.events[window].map(tensor),
+            tensor(positions),
+            tensor(last),
+            tensor(histories.now[:, None]),
+            tensor(histories.users).long(),
+            tensor(histories.events.times[histories.starts]),
         )
-        return cls(*(torch.tensor(array, device=device) for array in arrays))
+
+    @cached_property
+    def items(self) -> Tensor:
+        """[B, L]"""
+        return self.events.items.long()
 
     @property
-    def positions(self) -> Tensor:
-        """[1, L]: 0, 1, 2, …"""
-        return torch.arange(self.items.shape[1], device=self.items.device)[None]
+    def times(self) -> Tensor:
+        """[B, L]"""
+        return self.events.times
 
     @property
+    def prices(self) -> Tensor:
+        """[B, L]"""
+        return self.events.prices
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[B, L]: true for real events."""
+        return self.positions <= self.last
+
+    @cached_property
     def ages(self) -> Tensor:
         """[B, L]: how many events ago, with 0 for the newest and for padding."""
         return (self.last - self.positions).clamp(min=0)
@@ -52,9 +69,3 @@ class Batch:
     def visible_from(self, positions: Tensor) -> Tensor:
         """[B, P, L]: which events each of the positions [B, P] may see."""
         return self.positions[:, None] <= positions[..., None]
-
-
-def window_positions(stops: np.ndarray, lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of up to `lengths` events before `stops`, cut or padded to `width`, and which of them are real."""
-    positions = (stops - np.minimum(lengths, width))[:, None] + np.arange(width)
-    return np.minimum(positions, stops[:, None] - 1), positions < stops[:, None]

@@ -1,22 +1,24 @@
-"""Teaching the reranker on validation queries, and deciding whether it has earned its place."""
+"""Training the reranker on validation queries, and deciding whether it has earned its place."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rayrec.data.queries import Queries
 from rayrec.data.shards import Fold
 from rayrec.evaluation.metrics import gains, margin
-from rayrec.evaluation.results import rank_targets
-from rayrec.pipeline import Filter, Pipeline
-from rayrec.reranking.features import CANDIDATES, FEATURES
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.pipeline import Pipeline
+from rayrec.reranking.features import FEATURE_NAMES
 from rayrec.reranking.network import Reranker
+from rayrec.reranking.shortlists import CANDIDATES, FROM_MODEL
+from rayrec.reranking.training import TrainingExamples, train
+from rayrec.retrieval.filters import Filter
 
-JUDGED_SHARE = 0.2
-MIN_LESSONS = 50
+CHECKED_SHARE = 0.2
+MIN_EXAMPLES = 50
 
 
 @dataclass(frozen=True)
@@ -40,37 +42,40 @@ class Verdict:
 def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed: int) -> Verdict:
     """`pipeline` must have been fitted on `fold.train` alone. The reranker is kept if its gain is beyond chance."""
     torch.manual_seed(seed)
-    is_judged = (np.random.default_rng(seed).random(fold.held_out.sessions.max() + 1) < JUDGED_SHARE)[
-        fold.held_out.sessions
-    ]
-    taught, judged = fold.held_out[~is_judged], fold.held_out[is_judged]
-    if len(taught) < MIN_LESSONS or len(np.unique(judged.sessions)) < 2:
+    sessions = fold.held_out.sessions
+    is_checked = (np.random.default_rng(seed).random(sessions.max() + 1) < CHECKED_SHARE)[sessions]
+    learned, checked = fold.held_out[~is_checked], fold.held_out[is_checked]
+    if len(learned) < MIN_EXAMPLES or len(np.unique(checked.sessions)) < 2:
         return Verdict(None)
     reranker = Reranker()
     reranker.observe(fold.train, pipeline.model)
-    table, listed, answers = lessons(pipeline, reranker, taught, rule)
-    if len(answers) < MIN_LESSONS:
+    examples = training_examples(pipeline, reranker, learned, rule)
+    if len(examples.clicked) < MIN_EXAMPLES:
         return Verdict(None)
-    reranker.learn(table, listed, answers)
+    train(reranker, examples)
     alone, reranked = (
-        gains(metric, rank_targets(candidate, judged, rule))
+        gains(metric, rank_targets(candidate, checked, rule))
         for candidate in (pipeline, replace(pipeline, reranker=reranker))
     )
-    noise = margin(reranked - alone, judged.sessions)
+    noise = margin(reranked - alone, checked.sessions)
     helps = reranked.mean() - alone.mean() > noise
     return Verdict(reranker if helps else None, float(alone.mean()), float(reranked.mean()), noise)
 
 
-def lessons(pipeline: Pipeline, reranker: Reranker, queries: Queries, rule: Filter) -> tuple[Tensor, Tensor, Tensor]:
-    """Features, real candidates and the clicked one, for the queries whose target made the shortlist."""
+def training_examples(pipeline: Pipeline, reranker: Reranker, queries: Queries, rule: Filter) -> TrainingExamples:
+    """The queries whose target made the shortlist."""
     queries = queries[(queries.histories.lengths > 0) & (queries.targets >= 0)]
     # Allocated once: small kept chunks between large freed ones would fragment the heap.
-    table = torch.empty(len(queries), CANDIDATES, FEATURES, dtype=torch.float16)
-    listed, answers = np.empty(table.shape[:2], dtype=bool), np.empty(len(queries), dtype=np.int64)
+    features = torch.empty(len(queries), CANDIDATES, len(FEATURE_NAMES), dtype=torch.float16)
+    is_listed, clicked = np.empty(features.shape[:2], dtype=bool), np.empty(len(queries), dtype=np.int64)
     count = 0
-    for rows, scores in pipeline.scores(queries.histories, rule):
-        shortlists, features = reranker.describe(queries.histories[rows], scores)
-        found, slots = np.nonzero(shortlists == queries.targets[rows, None])
+    for rows, filters in pipeline.chunks(queries.histories, rule):
+        histories = queries.histories[rows]
+        retrieval, head = pipeline.first_stage(histories, FROM_MODEL, filters)
+        lists, table = reranker.describe(histories, head, retrieval)
+        items = lists.padded(lists.items, -1)
+        found, slots = np.nonzero(items == queries.targets[rows, None])
         new = slice(count, count := count + len(found))
-        table[new], listed[new], answers[new] = features[found], shortlists[found] >= 0, slots
-    return table[:count], torch.from_numpy(listed[:count]), torch.from_numpy(answers[:count])
+        features[new] = torch.from_numpy(lists.padded(table.half().numpy(), 0)[found])
+        is_listed[new], clicked[new] = items[found] >= 0, slots
+    return TrainingExamples(features[:count], torch.from_numpy(is_listed[:count]), torch.from_numpy(clicked[:count]))

@@ -13,20 +13,13 @@ from rayrec.data.catalogue import Catalogue
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
 from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
+from rayrec.evaluation.ranks import LIST_LENGTH, rank_targets, ranked_lists
 from rayrec.kernel import kernel
 from rayrec.models.baselines.counting import Popular, Recent
-from rayrec.pipeline import Filter, Pipeline
-from rayrec.retrieval.selection import ranks_of, top_k
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
 
-LIST_LENGTH = 20
 LENGTH_BANDS = {"1": (0, 1), "2": (2, 2), "3-5": (3, 5), "6-10": (6, 10), "11-20": (11, 20), "21+": (21, np.inf)}
-
-
-def rank_targets(pipeline: Pipeline, queries: Queries, filters: Filter | Sequence[Filter]) -> np.ndarray:
-    ranks = np.empty(len(queries))
-    for rows, scores in pipeline.scores(queries.histories, filters):
-        ranks[rows] = ranks_of(scores, queries.targets[rows])
-    return ranks
 
 
 def evaluate_stages(pipeline: Pipeline, catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, Any]:
@@ -51,9 +44,8 @@ def evaluate(pipeline: Pipeline, queries: Queries, config: EvalConfig) -> dict[s
     """Every figure that a report shows for one pipeline."""
     ranks, repeats = np.empty(len(queries)), 0
     appearances = np.zeros(len(pipeline.popularity), dtype=np.int64)
-    for rows, scores in pipeline.scores(queries.histories, Filter(config.exclude_seen)):
-        ranks[rows] = ranks_of(scores, queries.targets[rows])
-        lists, histories = top_k(scores, LIST_LENGTH), queries.histories[rows]
+    for rows, own_ranks, lists in ranked_lists(pipeline, queries, Filter(config.exclude_seen)):
+        ranks[rows], histories = own_ranks, queries.histories[rows]
         np.add.at(appearances, lists[lists >= 0], 1)
         repeats += _count_repeats(lists, histories.events.items, histories.starts, histories.stops)
 

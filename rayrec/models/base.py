@@ -11,11 +11,14 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from rayrec.config.base import Config, DropRate
+from rayrec.config.training import TrainConfig
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import Histories, Sessions
-from rayrec.models.catalogue_product import CatalogueProduct
-from rayrec.models.layers import Dropout, gather
+from rayrec.devices import CPU
+from rayrec.models.layers import CachingModule, Dropout, gather
+from rayrec.models.products import CatalogueProduct
+from rayrec.models.tables import ItemEncoder, unit
 
 
 class Scores(NamedTuple):
@@ -23,7 +26,7 @@ class Scores(NamedTuple):
     rescore: Callable[[Tensor], Tensor] | None = None  # final scores for a shortlist [B, C] of items
 
 
-class Model(nn.Module):
+class Model(CachingModule):
     """A counting model fits in `observe` and implements `scores`. Trained models extend `Network`."""
 
     Config: ClassVar[type[Config]] = Config
@@ -39,6 +42,10 @@ class Model(nn.Module):
 
     def scores(self, histories: Histories) -> Scores:
         raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return CPU
 
     def notes(self) -> list[str]:
         """What the user should know about how the model adapted to the log."""
@@ -87,17 +94,22 @@ class Encoding(NamedTuple):
     refine: Callable[[Tensor], Tensor] | None = None
 
 
+class Pretraining(NamedTuple):
+    settings: Config  # all that the vectors depend on; trials that agree on it share one result
+    # From the sessions, the device, and a function that trains a network on them, to vectors [items, d].
+    learn: Callable[[Sessions, torch.device, Callable[["Network", TrainConfig], None]], Tensor]
+
+
 class Network(Model):
     """An encoder from histories to query vectors, scored against the item table that it reads."""
 
     causal: ClassVar[bool] = False  # `encode` gives every position's query, each blind to later events
-    length_groups: ClassVar[int] = 4  # more groups mean less padding and more calls
+    length_bands: ClassVar[int] = 4  # on a CPU; more bands mean less padding and more calls
     config: NetworkConfig
 
     def __init__(self, config: NetworkConfig, shape: Shape) -> None:
         super().__init__(config, shape)
-        self.items = nn.Embedding(shape.items, config.dim, sparse=True)
-        nn.init.normal_(self.items.weight, std=config.init_std)
+        self.items = ItemEncoder(shape.items, config.dim, config.init_std, unit_length=config.cosine)
         self.item_dropout = Dropout(config.item_dropout)
 
     def encode(self, batch: Batch) -> Tensor:
@@ -113,49 +125,42 @@ class Network(Model):
         """A model's own addition to the loss, given the items of a step's histories."""
         return 0.0
 
-    def vectors(self, items: Tensor) -> Tensor:
-        return self._unit(self.items(items))
+    def pretraining(self) -> Pretraining | None:
+        """How the item vectors are learned before the network is, if they are."""
+        return None
+
+    @property
+    def device(self) -> torch.device:
+        return self.items.weight.device
 
     def embed(self, batch: Batch) -> Tensor:
-        return self.item_dropout(self.vectors(batch.items))
+        return self.item_dropout(self.items(batch.items))
 
     def as_queries(self, states: Tensor) -> Tensor:
-        return self._unit(states.float()) * self.config.scale if self.config.cosine else states.float()
-
-    def all_vectors(self) -> Tensor:
-        return self._unit(self.items.weight)
+        return unit(states.float()) * self.config.scale if self.config.cosine else states.float()
 
     @cached_property
     def _product(self) -> CatalogueProduct:
-        """Kept until `train` or `eval` is called."""
         with torch.no_grad():
-            return CatalogueProduct(self.all_vectors().detach())
+            return CatalogueProduct(self.items.catalogue().detach())
 
     def host_vectors(self) -> np.ndarray:
         return self._product.table.cpu().numpy()
 
-    def train(self, mode: bool = True) -> Self:
-        vars(self).pop("_product", None)
-        return super().train(mode)
-
     def scores(self, histories: Histories) -> Scores:
         table = self._product.table
-        batch = Batch.of(histories, min(histories.lengths.max(), self.config.max_length), table.device)
+        width = min(histories.lengths.max(), self.config.max_length)
+        batch = Batch.of(histories, np.arange(width)[None], table.device)
         queries, refine = self(batch, batch.last)
         scores = self._product(queries[:, 0])
         if refine is None:
             return Scores(scores)
 
         def rescore(shortlist: Tensor) -> Tensor:
-            vectors = F.embedding(shortlist.to(table.device).clamp(min=0), table)  # -1 fills a short list
+            vectors = F.embedding(shortlist.clamp(min=0), table)  # -1 fills a short list
             return (vectors @ queries.mT)[..., 0] + refine(vectors[:, None])[:, 0]
 
         return Scores(scores, rescore)
-
-    def _unit(self, vectors: Tensor) -> Tensor:
-        if not self.config.cosine:
-            return vectors
-        return vectors * torch.rsqrt((vectors * vectors).sum(-1, keepdim=True) + 1e-12)
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:

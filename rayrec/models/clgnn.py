@@ -13,6 +13,7 @@ from rayrec.models.base import Network, NetworkConfig
 from rayrec.models.graph import GraphReadout, SessionGraph
 from rayrec.models.layers import masked_softmax, small_embedding
 from rayrec.models.softmax import ChunkedSoftmax
+from rayrec.models.tables import unit
 
 LOG_VARIANCE_BOUND = 4.0
 ANCHORS = 512  # the contrastive mean runs over a sample of a step's items; all pairs would double the step's cost
@@ -57,12 +58,15 @@ class CLGNN(Network):
     def extra_loss(self, items: Tensor) -> Tensor | float:
         if self.config.contrastive == "none":
             return 0.0
-        vectors = F.normalize(self.items(items.unique()), dim=-1)
-        # Each item is its own positive, at cos(xᵢ, xᵢ) = 1, and all the others are its negatives.
-        own = torch.randperm(len(vectors), device=vectors.device)[:ANCHORS]
+        # Each distinct item is its own positive, at cos(xᵢ, xᵢ) = 1, and all the others are its negatives.
+        items = items.sort().values
+        is_repeat = F.pad(items[1:] == items[:-1], (1, 0))
+        vectors = self.items(items) if self.config.cosine else unit(self.items(items))
+        own = (torch.rand(len(items), device=items.device) - is_repeat.float()).topk(min(ANCHORS, len(items))).indices
+        weights, bias = (~is_repeat[own]).float(), vectors.new_zeros(len(items)).masked_fill_(is_repeat, -torch.inf)
         sharpness = vectors.new_full((len(own),), 1 / self.config.temperature)
-        anchors = vectors[own] * sharpness[:, None]
-        loss = ChunkedSoftmax.apply(anchors, sharpness, vectors, vectors.new_zeros(len(vectors)), own) / len(own)
+        anchors = vectors.index_select(0, own) * sharpness[:, None]
+        loss = ChunkedSoftmax.apply(anchors, sharpness, vectors, bias, own, weights) / weights.sum()
         if self.uncertainty is None:
             return self.config.delta * loss
         log_variance = LOG_VARIANCE_BOUND * torch.tanh(self.uncertainty)

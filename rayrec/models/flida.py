@@ -28,6 +28,8 @@ class FlidaConfig(AttentionConfig):
     """Off is Flida-3: positions in place of dates."""
     local_residual: bool = True
     """Start the blocks' residual path from the convolution's output too, which carries the order of events."""
+    local_values: bool = False
+    """Let the first block's attention take its values from that path too, in place of the raw item embeddings."""
     shortlist: PositiveInt = 256
     """Items, best by dot product, that the cross-attention rescores."""
 
@@ -48,16 +50,16 @@ class LocalConvolution(nn.Module):
 
 
 class DateAttention(nn.Module):
-    """Queries and keys come from the local features and the dates; values from the raw states."""
+    """Queries and keys come from the local features and the dates; values from what they were made of."""
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
         self.match, self.value = nn.Linear(2 * dim, 2 * dim), nn.Linear(dim, dim)
 
-    def forward(self, states: Tensor, local: Tensor, dates: Tensor, allowed: Tensor) -> Tensor:
+    def forward(self, _residual: Tensor, values: Tensor, local: Tensor, dates: Tensor, allowed: Tensor) -> Tensor:
         queries, keys = self.match(torch.cat([local, dates], dim=-1)).chunk(2, dim=-1)
-        return attend(queries, keys, self.value(states), self.heads, allowed)
+        return attend(queries, keys, self.value(values), self.heads, allowed)
 
 
 class CrossAttention(nn.Module):
@@ -120,12 +122,12 @@ class Flida(Network):
         return self.dates((torch.searchsorted(self.days, times // DAY, right=True) - 1).clamp(min=0))
 
     def encode(self, batch: Batch) -> Tensor:
-        states = self.embed(batch) * (self.config.dim**0.5 if self.config.cosine else 1)  # [B, L, d]
-        local, dates = self.convolution(states), self.when(batch.times, batch.positions)
-        if self.config.local_residual:
-            states = states + local + dates
+        raw = self.embed(batch) * (self.config.dim**0.5 if self.config.cosine else 1)  # [B, L, d]
+        local, dates = self.convolution(raw), self.when(batch.times, batch.positions)
+        states = raw + local + dates if self.config.local_residual else raw
+        values = states if self.config.local_values else raw
         for block in self.blocks:
-            states = local = block(states, local, dates, batch.visible_from(batch.positions))
+            states = values = local = block(states, values, local, dates, batch.visible_from(batch.positions))
         return states
 
     def forward(self, batch: Batch, positions: Tensor) -> Encoding:

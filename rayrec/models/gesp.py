@@ -1,27 +1,17 @@
-"""GESP: frozen graph embeddings with a BiLSTM memory, and GELA, which learns those embeddings."""
+"""GESP: frozen graph embeddings with a BiLSTM memory."""
 
-from typing import Literal, Self
+from functools import partial
+from typing import Self
 
 import torch
-import torch.nn.functional as F
-from pydantic import PositiveInt, model_validator
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
-from rayrec.models.base import Network, NetworkConfig
+from rayrec.models.base import Network, Pretraining
+from rayrec.models.graph_embeddings import EmbeddingConfig, learn_embeddings
 from rayrec.models.layers import gather
-
-
-class EmbeddingConfig(NetworkConfig):
-    """All that pre-training depends on."""
-
-    embedding: Literal["gela", "transe", "distmult", "complex", "random"] = "gela"
-    """How the item vectors are pre-trained. `random` trains them with the network (GESP-G)."""
-    hops: PositiveInt = 2
-    """Length of GELA's paths."""
-    pretrain_epochs: PositiveInt = 6
-    """Passes of pre-training."""
 
 
 class GESPConfig(EmbeddingConfig):
@@ -39,17 +29,6 @@ class GESPConfig(EmbeddingConfig):
         return self
 
 
-class GELA(Network):
-    """The sum of the vectors along a path predicts the path's next item."""
-
-    causal = True
-    config: EmbeddingConfig
-
-    def encode(self, batch: Batch) -> Tensor:
-        sums = self.embed(batch).cumsum(1)
-        return sums - F.pad(sums, (0, 0, self.config.hops, 0))[:, : sums.shape[1]]
-
-
 class GESP(Network):
     Config = GESPConfig
     config: GESPConfig
@@ -60,6 +39,14 @@ class GESP(Network):
         self.items.requires_grad_(config.embedding == "random")
         self.lstms = nn.ModuleList(nn.LSTM(dim, dim, batch_first=True) for _ in range(2 * config.short_memory))
         self.output = nn.Linear((len(self.lstms) + config.long_memory) * dim, dim)
+
+    def pretraining(self) -> Pretraining | None:
+        if self.config.embedding == "random":
+            return None
+        # Dropout and the window belong to the network: searching them must not repeat the pre-training.
+        shared = EmbeddingConfig.model_fields.keys() - {"item_dropout", "max_length"}
+        settings = EmbeddingConfig(**self.config.model_dump(include=shared))
+        return Pretraining(settings, partial(learn_embeddings, settings, self.shape))
 
     def encode(self, batch: Batch) -> Tensor:
         vectors = self.embed(batch)  # [B, L, d]

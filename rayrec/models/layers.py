@@ -1,6 +1,8 @@
 """Building blocks that several models share."""
 
 from collections.abc import Callable
+from functools import cached_property
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -38,6 +40,15 @@ def small_embedding(rows: int, dim: int) -> nn.Embedding:
     table = nn.Embedding(rows, dim)
     nn.init.normal_(table.weight, std=0.02)
     return table
+
+
+class CachingModule(nn.Module):
+    """Its cached properties, which are worked out from its weights, last until `train` or `eval` is called."""
+
+    def train(self, mode: bool = True) -> Self:
+        for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:
+            delattr(self, name)
+        return super().train(mode)
 
 
 class Dropout(nn.Module):

@@ -13,6 +13,7 @@ from rayrec.data.sessions import ANONYMOUS, Sessions
 from rayrec.models.base import AttentionConfig, Network
 from rayrec.models.layers import Dropout, small_embedding, split_heads
 from rayrec.models.side_inputs import EarlierSessions, PriceLevels
+from rayrec.models.tables import Table
 
 
 class PGDSASRConfig(AttentionConfig):
@@ -61,7 +62,7 @@ class PGDSASR(Network):
     Config = PGDSASRConfig
     causal = True
     reads_users = True
-    length_groups = 2
+    length_bands = 2
     config: PGDSASRConfig
 
     def __init__(self, config: PGDSASRConfig, shape: Shape) -> None:
@@ -70,8 +71,7 @@ class PGDSASR(Network):
         priced = config.price and shape.has_prices
         self.price_levels = PriceLevels(config.price_levels, shape.items) if priced else None
         self.prices = small_embedding(config.price_levels + 1, dim) if priced else None
-        self.users = nn.Embedding(shape.users + 1, dim, sparse=True)
-        nn.init.normal_(self.users.weight, std=0.02)
+        self.users = Table(shape.users + 1, dim, std=0.02)
         self.earlier = EarlierSessions()
         self.query = nn.Linear(2 * dim, dim)
         first_sources = [dim] * (1 + priced) if config.dual else [dim * (1 + priced)]
@@ -98,7 +98,7 @@ class PGDSASR(Network):
             users = users.masked_fill(torch.rand(len(users), device=users.device) < self.config.user_dropout, ANONYMOUS)
         user = self.users(users)
         earlier_items, weights = self.earlier(users, batch.started)
-        state = (weights[..., None] * self.vectors(earlier_items)).sum(1)  # h₀, [B, d]
+        state = (weights[..., None] * self.items(earlier_items)).sum(1)  # h₀, [B, d]
 
         sources = [self.embed(batch)]  # each [B, L, d]
         if self.prices is not None and self.price_levels is not None:

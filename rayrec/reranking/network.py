@@ -1,52 +1,45 @@
-"""The second stage: a small network that reorders a shortlist by count and repeat features."""
+"""The second stage: a small network that reorders a shortlist by its features."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rayrec.data.sessions import Histories, Sessions
 from rayrec.models.base import Model
 from rayrec.models.counts import Neighbours, Occurrences, Stored
-from rayrec.reranking import features
-from rayrec.retrieval.selection import promote, top_k
+from rayrec.models.layers import CachingModule
+from rayrec.models.products import linear
+from rayrec.reranking.features import FEATURE_NAMES, describe
+from rayrec.reranking.shortlists import Shortlists
+from rayrec.reranking.statistics import Statistics, item_directions, item_statistics
+from rayrec.retrieval.candidates import Candidates
+from rayrec.retrieval.exact import Retrieval
 
 NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
-QUERIES_PER_STEP, EPOCHS = 128, 10
+MODEL_SCORE = FEATURE_NAMES.index("model_score")
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Steps this small gain nothing from threads, which on a busy machine spend minutes waiting for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-class Reranker(nn.Module):
+class Reranker(CachingModule):
     by_item: Tensor
     directions: Tensor
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, features: Sequence[str] = FEATURE_NAMES) -> None:
         super().__init__()
+        self.features = list(features)
+        self.columns = torch.tensor([FEATURE_NAMES.index(name) for name in features])
         self.log, self.neighbours = Stored(Occurrences), Stored(Neighbours)
         self.register_buffer("directions", torch.zeros(0, dtype=torch.int8))
-        for name in ("by_item", "mean", "deviation"):
-            self.register_buffer(name, torch.zeros(0))
+        self.register_buffer("by_item", torch.zeros(0))
+        self.register_buffer("mean", torch.zeros(len(features)))
+        self.register_buffer("deviation", torch.ones(len(features)))
         self.network = nn.Sequential(
-            nn.Linear(features.FEATURES, 64),
-            nn.ReLU(inplace=True),
-            nn.Linear(64, 32),
-            nn.ReLU(inplace=True),
-            nn.Linear(32, 1),
+            nn.Linear(len(features), 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1)
         )
 
     def observe(self, sessions: Sessions, model: Model) -> None:
@@ -54,49 +47,38 @@ class Reranker(nn.Module):
         catalogue_size = model.shape.items
         self.log.put(Occurrences.of(sessions, catalogue_size, SESSIONS_PER_ITEM))
         self.neighbours.put(Neighbours.of(sessions, catalogue_size, NEIGHBOURS_PER_ITEM))
-        self.by_item = torch.from_numpy(features.item_features(sessions, catalogue_size))
-        self.directions = torch.from_numpy(features.item_directions(self.neighbours(), model.host_vectors()))
+        self.by_item = torch.from_numpy(item_statistics(sessions, catalogue_size))
+        self.directions = torch.from_numpy(item_directions(self.neighbours(), model.host_vectors()))
+        self.eval()
 
-    def describe(self, histories: Histories, scores: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        """Shortlists [B, C], filled up with -1, and their features [B, C, F]."""
-        shortlists, table = features.describe_candidates(
-            self.log(),
-            self.neighbours(),
-            self.by_item.numpy(),
-            self.directions.numpy(),
-            histories.events.items,
-            histories.starts,
-            histories.stops,
-            scores,
-            top_k(scores, features.FROM_MODEL),
-        )
-        counts = table[..., : features.MODEL_SCORE]
-        counts[:] = np.log(counts + 0.002)
-        return shortlists, torch.from_numpy(table)
+    def describe(self, histories: Histories, head: Candidates, retrieval: Retrieval) -> tuple[Shortlists, Tensor]:
+        """The shortlists, and their M candidates' features [M, FEATURE_NAMES]."""
+        lists = Shortlists.of(self._statistics.log, histories, head, retrieval)
+        return lists, torch.from_numpy(describe(lists, self._statistics)).T
 
     def forward(self, table: Tensor) -> Tensor:
-        return self.network((table - self.mean).div_(self.deviation))[..., 0] + table[..., features.MODEL_SCORE] / 2
+        """Scores [M] from features [M, FEATURE_NAMES]."""
+        _, _, second, _, third = cast(list[nn.Linear], self.network)
+        hidden = linear(table, *(self._first_layer() if self.training else self._fixed_first_layer)).relu_()
+        hidden = linear(hidden, second.weight, second.bias).relu_()
+        return torch.addmv(table[:, MODEL_SCORE], hidden, third.weight[0], beta=0.5) + third.bias
 
-    def rerank(self, histories: Histories, scores: np.ndarray) -> None:
-        shortlists, table = self.describe(histories, scores)
-        listed = shortlists >= 0
-        new_scores = np.zeros(shortlists.shape, dtype=np.float32)
-        new_scores[listed] = self(table.flatten(0, 1).index_select(0, torch.from_numpy(np.flatnonzero(listed)))).numpy()
-        promote(scores, shortlists, new_scores)
+    def rerank(self, histories: Histories, head: Candidates, retrieval: Retrieval) -> Candidates:
+        lists, table = self.describe(histories, head, retrieval)
+        shortlists = Candidates(lists.padded(lists.items, -1), lists.padded(lists.scores, -np.inf))
+        return shortlists.reordered(lists.padded(self(table).numpy(), 0))
 
-    @_one_thread()
-    def learn(self, table: Tensor, listed: Tensor, answers: Tensor) -> None:
-        """Fit a softmax over each query's candidates, of which number `answers` was clicked."""
-        some = torch.randperm(len(table))[:4096]
-        sample = table[some][listed[some]].float()
-        self.mean, self.deviation = sample.mean(0), sample.std(0, correction=0).clamp(min=0.05)
-        steps = max(EPOCHS * len(table) // QUERIES_PER_STEP, 200)
-        optimizer = torch.optim.AdamW(self.parameters(), weight_decay=0.05, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=6e-3, total_steps=steps, pct_start=0.1)
-        order = torch.cat([torch.randperm(len(table)) for _ in range(steps * QUERIES_PER_STEP // len(table) + 1)])
-        for rows in order.split(QUERIES_PER_STEP)[:steps]:
-            logits = self(table[rows].float()).masked_fill(~listed[rows], -torch.inf)
-            optimizer.zero_grad()
-            F.cross_entropy(logits, answers[rows]).backward()
-            optimizer.step()
-            schedule.step()
+    def _first_layer(self) -> tuple[Tensor, Tensor]:
+        """Its weight and bias for the raw table: with the standardisation folded in, and zeros for unread features."""
+        first = cast(nn.Linear, self.network[0])
+        weight = first.weight / self.deviation
+        every_feature = weight.new_zeros(len(weight), len(FEATURE_NAMES)).index_copy(1, self.columns, weight)
+        return every_feature, first.bias - weight @ self.mean
+
+    @cached_property
+    def _fixed_first_layer(self) -> tuple[Tensor, Tensor]:
+        return self._first_layer()
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        return Statistics(self.log(), self.neighbours(), self.by_item.numpy(), self.directions.numpy())

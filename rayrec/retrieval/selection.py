@@ -1,13 +1,30 @@
-"""Single passes over rows of catalogue scores, in which -inf marks an item that must not be recommended."""
+"""The best columns of rows of scores, in which -inf marks an item that must not be recommended."""
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from rayrec.kernel import kernel
 
 
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's best `k` columns and their scores, best first. -1 and -inf fill up where too few are allowed."""
+    if not scores.is_cpu:
+        return _top_k_on_device(scores, k)
+    columns, values = _top_k_on_host(scores.numpy(), k)
+    return torch.from_numpy(columns), torch.from_numpy(values)
+
+
+def _top_k_on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    values, columns = scores.topk(min(k, scores.shape[1]))
+    room = (0, k - values.shape[1])
+    return F.pad(columns.masked_fill(values == -torch.inf, -1), room, value=-1), F.pad(values, room, value=-torch.inf)
+
+
 @kernel
-def top_k(scores: np.ndarray, k: int) -> np.ndarray:
-    """Each row's best `k` columns, best first, ties in item order. -1 fills up where too few are allowed.
+def _top_k_on_host(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Several times as fast as torch's on a CPU, with ties in item order.
 
     The row is dealt into lanes. `k` lanes reach the k-th highest of their peaks, so no lower score is among the best,
     and only those lanes are read a second time.
@@ -15,6 +32,7 @@ def top_k(scores: np.ndarray, k: int) -> np.ndarray:
     size = scores.shape[1]
     width = min(max(8 * k, 256), size)
     best, found = np.full((len(scores), k), -1, np.int64), np.empty(size, np.int64)
+    values = np.full((len(scores), k), -np.inf, np.float32)
     for index in range(len(scores)):
         row, peaks = scores[index], np.full(width, -np.inf, np.float32)
         for start in range(0, size, width):
@@ -30,35 +48,5 @@ def top_k(scores: np.ndarray, k: int) -> np.ndarray:
                     at_floor += row[column] == floor
                     found[count], count = column, count + 1
         chosen = found[np.argsort(-row[found[:count]], kind="mergesort")[:k]]
-        best[index, : len(chosen)] = chosen
-    return best
-
-
-@kernel
-def ranks_of(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each target's rank from 1, with ties against it; infinite for one that is unknown or not allowed."""
-    ranks = np.full(len(scores), np.inf)
-    for index, row in enumerate(scores):
-        if targets[index] >= 0 and row[targets[index]] > -np.inf:
-            score, below = row[targets[index]], np.int32(0)
-            for column in range(len(row)):
-                below = np.int32(below + (row[column] < score))
-            ranks[index] = len(row) - below
-    return ranks
-
-
-@kernel
-def promote(scores: np.ndarray, shortlists: np.ndarray, new_scores: np.ndarray) -> None:
-    """Order each row's shortlist by `new_scores`, ahead of all other items. It must hold the row's best item."""
-    for index, row in enumerate(scores):
-        listed = shortlists[index] >= 0
-        if listed.any():
-            items, values = shortlists[index][listed], new_scores[index][listed]
-            row[items] = row[items].max() + 1 + (values - values.min())
-
-
-@kernel
-def exclude_ranges(scores: np.ndarray, items: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
-    for index, row in enumerate(scores):
-        for event in range(starts[index], stops[index]):
-            row[items[event]] = -np.inf
+        best[index, : len(chosen)], values[index, : len(chosen)] = chosen, row[chosen]
+    return best, values

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Negatives(NamedTuple):
@@ -12,28 +12,35 @@ class Negatives(NamedTuple):
     log_weights: Tensor  # how many catalogue items each stands for
 
 
-class NegativeSampler:
-    """Draws `count` distinct items by √popularity, with evenly spaced pointers into their summed chances."""
+class NegativeSampler(nn.Module):
+    """Systematic sampling of `count` distinct items by √popularity: evenly spaced pointers into summed shares."""
 
-    def __init__(self, popularity: np.ndarray, count: int, rng: np.random.Generator, device: torch.device) -> None:
-        self.count, self.rng, self.device = min(count, len(popularity)), rng, device
-        self.chances = _inclusion_chances(np.sqrt(popularity.clip(min=1)), self.count)
-        self.shuffle()
+    probabilities: Tensor
+    order: Tensor
+    bounds: Tensor
+
+    def __init__(self, popularity: np.ndarray, count: int) -> None:
+        super().__init__()
+        self.count = min(count, len(popularity))
+        probabilities = torch.from_numpy(inclusion_probabilities(np.sqrt(popularity.clip(min=1)), self.count))
+        self.register_buffer("probabilities", probabilities)
+        self.register_buffer("order", torch.arange(len(popularity)))
+        self.register_buffer("bounds", probabilities.cumsum(0)[:-1])
 
     def shuffle(self) -> None:
-        """Change which items tend to be drawn together."""
-        self.order = self.rng.permutation(len(self.chances))
-        self.bounds = self.chances[self.order].cumsum()[:-1]
+        """Change which items tend to be drawn together. In place, since a captured step reads these tensors."""
+        self.order.copy_(torch.randperm(len(self.order), device=self.order.device))
+        self.bounds.copy_(self.probabilities[self.order].cumsum(0)[:-1])
 
-    def draw(self) -> Negatives:
-        pointers = self.rng.uniform(1e-6, 1 - 1e-6) + np.arange(self.count)
-        items = np.sort(self.order[np.searchsorted(self.bounds, pointers)])
-        log_weights = -np.log(self.chances[items], dtype=np.float32)
-        return Negatives(torch.from_numpy(items).to(self.device), torch.from_numpy(log_weights).to(self.device))
+    def forward(self) -> Negatives:
+        offset = self.bounds.new_empty(()).uniform_(1e-6, 1 - 1e-6)
+        pointers = offset + torch.arange(self.count, dtype=offset.dtype, device=offset.device)
+        items = self.order[torch.searchsorted(self.bounds, pointers)].sort().values
+        return Negatives(items, -self.probabilities[items].log().float())
 
 
-def _inclusion_chances(weights: np.ndarray, count: int) -> np.ndarray:
-    """Chances that sum to `count`, in proportion to the weights except where that would pass 1."""
+def inclusion_probabilities(weights: np.ndarray, count: int) -> np.ndarray:
+    """Probabilities that sum to `count`, in proportion to the weights except where that would pass 1."""
     descending = np.sort(weights)[::-1]
     factors = (count - np.arange(count)) / descending[::-1].cumsum()[::-1][:count]
     first_uncapped = np.argmax(factors * descending[:count] <= 1 + 1e-9)

@@ -1,53 +1,108 @@
 """The training loop. It yields after each epoch, and the caller decides whether to go on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rayrec.config.training import TrainConfig
 from rayrec.data.sessions import Sessions
+from rayrec.devices import has_bfloat16
 from rayrec.models.base import Network
-from rayrec.training.batches import Examples, Group
-from rayrec.training.objective import Loss
-from rayrec.training.optimizers import Optimizer
+from rayrec.training.batches import BatchSource, steps_for
+from rayrec.training.capture import CapturedStep
+from rayrec.training.objective import Objective
+from rayrec.training.optimizers import Gradients, Optimizer
+from rayrec.training.threads import FreeCores
 
 
 class Diverged(ArithmeticError):
     """The loss is no longer a number."""
 
 
-class Trainer:
-    def __init__(self, model: Network, sessions: Sessions, config: TrainConfig, seed: int) -> None:
-        self.model, self.config, self.rng = model, config, np.random.default_rng(seed)
-        self.examples = Examples(sessions, model, config.batch_size)
-        popularity = np.bincount(sessions.events.items, minlength=model.shape.items)
-        self.loss = Loss(model, config, popularity, self.rng)
-        self.optimizer = Optimizer(model, config, self.examples.steps)
-        self.device = model.items.weight.device
-        self.bfloat16 = config.mixed_precision and _has_bfloat16(self.device)
+class TrainingData:
+    """Sessions that fit in memory, for one process."""
 
-    def step(self, groups: list[Group]) -> torch.Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            loss = self.loss(groups)
-        loss.backward()
-        self.optimizer.step()
-        return loss.detach()
+    def __init__(self, sessions: Sessions, model: Network, batch_size: int) -> None:
+        self.popularity = np.bincount(sessions.events.items, minlength=model.shape.items)
+        targets = len(sessions.events.items) - len(sessions)
+        self.batches = BatchSource(sessions, model, steps_for(targets, batch_size))
+        self.steps = self.batches.steps
+
+    def epoch(self) -> Iterable[BatchSource]:
+        return [self.batches]
+
+    def combined(self, gradients: Gradients) -> Gradients:
+        """The gradients of the whole step, given those of this process's part of it."""
+        return gradients
+
+
+class Trainer:
+    """Nothing is read back from the device within an epoch."""
+
+    def __init__(self, model: Network, data: TrainingData, config: TrainConfig, seed: int) -> None:
+        self.model, self.data, self.config, self.seed = model, data, config, seed
+        self.objective = Objective(model, config, data.popularity)
+        self.optimizer = Optimizer(model, config, data.steps)
+        self.bfloat16 = config.mixed_precision and has_bfloat16(model.device)
+        self.epoch = 0  # how many are finished
+        self.loss_sum = torch.zeros((), device=model.device)
+        self.captured: tuple[BatchSource, CapturedStep] | None = None
 
     def epochs(self) -> Iterator[float]:
-        """Each epoch's mean loss. While the caller has control, the model is ready to rank."""
-        for epoch in range(1, self.config.epochs + 1):
-            self.model.train()
-            self.loss.shuffle()
-            loss = torch.stack([self.step(groups) for groups in self.examples.epoch(self.rng)]).mean()
-            if not loss.isfinite():
-                raise Diverged(f"The loss became {loss.item()} in epoch {epoch}. Try a lower train.lr.")
+        """Each remaining epoch's mean loss. While the caller has control, the model is ready to rank."""
+        while self.epoch < self.config.epochs:
+            self.begin_epoch()
+            with FreeCores() as cores:
+                for batches in self.data.epoch():
+                    batches.shuffle()
+                    step = self._runner(batches)
+                    for _ in range(batches.steps):
+                        step()
+                        cores.adjust_threads()
+            loss, self.epoch = self.loss_sum.item() / self.data.steps, self.epoch + 1
+            if not np.isfinite(loss):
+                raise Diverged(f"The loss became {loss} in epoch {self.epoch}. Try a lower train.lr.")
             self.model.eval()
-            yield loss.item()
+            yield loss
 
+    def begin_epoch(self) -> None:
+        """An epoch's random draws follow from the seed and its number, so a restored trainer repeats them."""
+        torch.manual_seed(np.random.SeedSequence([self.seed, self.epoch]).generate_state(1)[0])
+        self.model.train()
+        self.objective.shuffle()
+        self.loss_sum.zero_()
 
-def _has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16; emulating it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    def step(self, batches: BatchSource) -> None:
+        with self.optimizer.recording():
+            with torch.autocast(self.model.device.type, torch.bfloat16) if self.bfloat16 else nullcontext():
+                loss = self.objective(batches.draw())
+            gradients = self.optimizer.gradients(loss)
+        self.optimizer(self.data.combined(gradients))
+        self.loss_sum += loss.detach()
+
+    def notes(self) -> list[str]:
+        failure = self.captured and self.captured[1].failure
+        return [f"Training ran without a CUDA graph, which is slower: {failure}"] if failure else []
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Between epochs, all that another trainer of the same model and data needs in order to continue."""
+        return self._parts().state_dict() | {"epoch": torch.tensor(self.epoch)}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._parts().load_state_dict({name: tensor for name, tensor in state.items() if name != "epoch"})
+        self.epoch = int(state["epoch"])
+        self.model.eval()
+
+    def _parts(self) -> torch.nn.Module:
+        return torch.nn.ModuleDict({"model": self.model, "optimizer": self.optimizer})
+
+    def _runner(self, batches: BatchSource) -> Callable[[], None]:
+        if self.model.device.type != "cuda":
+            return partial(self.step, batches)
+        if self.captured is None or self.captured[0] is not batches:
+            self.captured = batches, CapturedStep(partial(self.step, batches))
+        return self.captured[1]

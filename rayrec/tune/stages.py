@@ -10,23 +10,25 @@ import torch
 
 from rayrec.artifacts.bundle import Bundle, find_bundle
 from rayrec.artifacts.run import Record, Run
-from rayrec.cluster.resources import Plan, claim_device
+from rayrec.cluster.assigned import claim_device
+from rayrec.cluster.resources import Plan
 from rayrec.config.settings import Settings
 from rayrec.data.sessions import UNKNOWN
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import InputError
 from rayrec.evaluation.metrics import accuracy
+from rayrec.evaluation.ranks import rank_targets
 from rayrec.evaluation.reranker_gain import Verdict, try_reranker
-from rayrec.evaluation.results import evaluate_stages, rank_targets
-from rayrec.pipeline import Filter
-from rayrec.training.fitting import fit
+from rayrec.evaluation.results import evaluate_stages
+from rayrec.retrieval.filters import Filter
+from rayrec.training.fitting import Fitting
 
 MIN_EVENT_RATIO, MIN_SCORE_RATIO = 0.5, 0.75
 
 
 def run_stage(stage: Callable[..., dict[str, Any]], plan: Plan, *arguments: Any) -> dict[str, Any]:
     def task() -> dict[str, Any]:
-        return stage(*arguments, claim_device(plan.alone_cpus))
+        return stage(*arguments, claim_device(plan.alone_cpus, plan.device))
 
     # A worker that has used a GPU keeps its memory, so it is not reused.
     remote = ray.remote(num_cpus=plan.alone_cpus, num_gpus=plan.gpus, max_calls=1 if plan.gpus else 0)(task)
@@ -86,7 +88,7 @@ def _second_stage(bundle: Bundle, fold: Fold, settings: Settings) -> Verdict:
 def _refit(bundle: Bundle, fold: Fold, epochs: int, device: torch.device) -> Bundle:
     """The same settings on other sessions. The reranker counts again and keeps what it learned."""
     bundle.model.eval()  # lets go of the former model's ranking tables, which are twice its size
-    *_, model = itertools.islice(fit(bundle.recipe, fold.catalogue.shape, fold.train, device), epochs)
+    *_, model = itertools.islice(Fitting(bundle.recipe, fold.catalogue.shape, fold.train, device), epochs)
     if bundle.reranker is not None:
         bundle.reranker.observe(fold.train, model)
     return replace(bundle, catalogue=fold.catalogue, model=model)

@@ -10,23 +10,29 @@ import ray
 from ray import tune
 
 from rayrec.artifacts.bundle import Bundle
-from rayrec.cluster.resources import claim_device
+from rayrec.cluster.assigned import claim_device
 from rayrec.config.settings import Settings
 from rayrec.data.shards import Fold
 from rayrec.evaluation.metrics import scorecard
-from rayrec.evaluation.results import rank_targets
+from rayrec.evaluation.ranks import rank_targets
 from rayrec.models.base import load_weights
 from rayrec.models.recipe import Recipe
-from rayrec.pipeline import Filter, Pipeline
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
-from rayrec.training.fitting import fit
+from rayrec.training.fitting import Fitting
 
 
 class Trial(tune.Trainable):
     """Its fold is all the data that a trial can reach, and holds no test event."""
 
     def setup(self, config: dict[str, Any], fold: Fold, settings: Settings, cache: Location, cpus: float) -> None:
-        self.fold, self.settings, self.cache, self.device = fold, settings, cache, claim_device(cpus)
+        self.fold, self.settings, self.cache, self.device = (
+            fold,
+            settings,
+            cache,
+            claim_device(cpus, settings.resources.device),
+        )
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -56,8 +62,9 @@ class Trial(tune.Trainable):
     def _epochs(self, config: dict[str, Any]) -> Iterator[dict[str, Any]]:
         settings, catalogue, queries = self.settings, self.fold.catalogue, self.fold.held_out
         recipe = Recipe.of(config["model"], config["values"], settings.seed)
-        for model in fit(recipe, catalogue.shape, self.fold.train, self.device, self.cache):
-            ranks = rank_targets(Pipeline(model, catalogue.popularity), queries, Filter(settings.eval.exclude_seen))
+        unseen = settings.eval.exclude_seen
+        for model in Fitting(recipe, catalogue.shape, self.fold.train, self.device, self.cache):
+            ranks = rank_targets(Pipeline(model, catalogue.popularity, None, unseen), queries, Filter(unseen))
             valid = scorecard(ranks, queries.sessions)
             if valid[settings.search.metric] > max(self.curve, default=-1):
                 best, best_valid, waited = copy.deepcopy(model.state_dict()), valid, 0

@@ -13,8 +13,8 @@ from rayrec.data.preparation.pipeline import configure_ray_data
 from rayrec.data.rows import Rows
 from rayrec.data.sessions import Histories
 from rayrec.data.shards import Shards
-from rayrec.pipeline import Filter
 from rayrec.recommender import Recommender
+from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
 
 SESSIONS_PER_TASK = 10_000

@@ -11,9 +11,11 @@ from rayrec.data.context import Context
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
 from rayrec.evaluation.metrics import accuracy, diversity, margin
-from rayrec.evaluation.results import SampledCandidates, evaluate, evaluate_baselines, rank_targets
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.evaluation.results import SampledCandidates, evaluate, evaluate_baselines
 from rayrec.models.baselines.counting import Popular, Recent
-from rayrec.pipeline import Filter, Pipeline
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
 from tests.logs import fold_of, sessions_of, walks
 
 
@@ -44,7 +46,7 @@ def test_diversity_is_the_mean_over_pairs():
 
 def test_a_constant_scorer_does_no_better_than_chance():
     fold = fold_of(sessions_of(walks()), items=40)
-    constant = Pipeline(Popular(Config(), fold.catalogue.shape), fold.catalogue.popularity)
+    constant = Pipeline(Popular(Config(), fold.catalogue.shape), np.ones(40))
     assert evaluate(constant, fold.held_out, EvalConfig())["recall@20"] == 0
 
 
@@ -52,9 +54,9 @@ def test_the_report_of_a_hand_worked_log():
     catalogue = fold_of(sessions_of([[item] * (50 - item) for item in range(40)]), items=40, held_out=0).catalogue
     queries = all_queries([[30, 31, 30], [UNKNOWN, 2], [5, UNKNOWN]])
     recent = Pipeline(Recent(Config(), catalogue.shape), catalogue.popularity)
-    # A new item ties with 38 others, a repeat is second, the popular items answer, and an unknown target misses.
-    assert rank_targets(recent, queries, Filter()).tolist() == [40, 2, 3, np.inf]
-    assert rank_targets(recent, queries, Filter(exclude_seen=True)).tolist() == [39, np.inf, 3, np.inf]
+    # A rare new item is beyond the list, a repeat is second, the popular items answer, and an unknown target misses.
+    assert rank_targets(recent, queries, Filter()).tolist() == [np.inf, 2, 3, np.inf]
+    assert rank_targets(recent, queries, Filter(exclude_seen=True)).tolist() == [np.inf, np.inf, 3, np.inf]
     popular = evaluate_baselines(catalogue, queries, EvalConfig())["popular"]
     assert (popular["unknown_targets"], popular["coverage@20"], popular["div@20"]) == (0.25, 0.5, 0)
     assert popular["mcan@20"] == pytest.approx(1 - 1 / 80)

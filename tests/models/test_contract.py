@@ -14,9 +14,19 @@ from rayrec.models.base import Network
 from rayrec.models.recipe import Recipe
 from rayrec.pipeline import Pipeline
 from rayrec.storage import Location
-from rayrec.training.trainer import Trainer
 from rayrec.tune.space import Space
-from tests.logs import batch_of, fitted, fold_of, histories_of, ranks, scores_of, sessions_of, small_recipe, walks
+from tests.logs import (
+    batch_of,
+    fitted,
+    fold_of,
+    histories_of,
+    ranks,
+    scores_of,
+    sessions_of,
+    small_recipe,
+    trainer_of,
+    walks,
+)
 
 FOLD = fold_of(sessions_of(walks()), items=40)
 NETWORKS = [name for name, model in MODELS.items() if issubclass(model, Network)]
@@ -99,14 +109,10 @@ def test_saving_and_loading_keep_the_scores(name, tmp_path):
 def test_every_parameter_meant_to_learn_gets_a_gradient(name, settings):
     recipe = small_recipe(name, **settings)
     fold = fold_of(sessions_of(np.random.default_rng(0).integers(6, size=(400, 6))), items=40)  # graphs that branch
-    model = recipe.build(fold.catalogue.shape)
-    model.observe(fold.train)
-    trainer = Trainer(model, fold.train, recipe.train, seed=0)
-    trainer.loss(next(trainer.examples.epoch(trainer.rng))).backward()
+    trainer = trainer_of(recipe, fold)
+    trainer.objective(trainer.data.batches.draw()).backward()
     idle = [
-        key
-        for key, w in model.named_parameters()
-        if w.requires_grad and (w.grad is None or not w.grad.to_dense().any())
+        key for key, w in trainer.model.named_parameters() if w.requires_grad and (w.grad is None or not w.grad.any())
     ]
     assert not idle
 

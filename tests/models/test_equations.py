@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from rayrec.models.gesp import GELA, EmbeddingConfig
+from rayrec.models.graph_embeddings import GELA, EmbeddingConfig
 from tests.logs import batch_of, fold_of, sessions_of, small_recipe, walks
 
 FOLD = fold_of(sessions_of(walks(50)), items=40)
@@ -172,8 +172,9 @@ def test_pg_dsasr():
     check(model, plain)
 
 
-def test_flida():
-    model = model_of("flida", layers=2, local_residual=False)
+@pytest.mark.parametrize("local_residual", [False, True])
+def test_flida(local_residual):
+    model = model_of("flida", layers=2, local_residual=local_residual)
     table, scorer = model.items.weight, model.scorer
 
     def convolve(vectors, t):
@@ -186,16 +187,17 @@ def test_flida():
 
     def plain(row, clicks):
         date = model.dates.weight[min(DAYS[row], 39)]  # training has the days 0 to 39
-        states = [table[item] for item in clicks]
-        local = [convolve(states, t) for t in range(len(clicks))]
+        raw = [table[item] for item in clicks]
+        local = [convolve(raw, t) for t in range(len(clicks))]
+        states = [x + (near + date) * local_residual for x, near in zip(raw, local, strict=True)]
         for block in model.blocks:
             queries, keys = zip(*(block.attention.match(torch.cat([one, date])).chunk(2) for one in local), strict=True)
-            values = [block.attention.value(state) for state in states]
+            values = [block.attention.value(x) for x in raw]
             mixed = [
                 block.attention_norm(x + attention(queries[t], keys[: t + 1], values[: t + 1], 2))
                 for t, x in enumerate(states)
             ]
-            states = local = [
+            states = raw = local = [
                 block.output_norm(x + block.feed_forward.outer(block.feed_forward.inner(x).relu())) for x in mixed
             ]
         keys, values = [scorer.key(x) for x in states], [scorer.value(x).repeat_interleave(8) / 8 for x in states]

@@ -23,7 +23,7 @@ cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "dashboar
 try:
     workers = [cluster.add_node(num_cpus=1, num_gpus=1) for _ in range(2)]
     dashboard = f"http://127.0.0.1:{port}"
-    headline = ["python", "-m", "rayrec.tune", "sr_ian", "search.trials=8", "train.epochs=2"]
+    headline = ["python", "-m", "rayrec.tune", "sr_ian", "search.trials=8", "train.epochs=2", "resources.device=cpu"]
     ray_job(dashboard, "submit", "--submission-id=search", "--no-wait", "--", *headline)
     wait_for(lambda: len(nodes_with_a_finished_trial()) == 2, seconds=400)
     cluster.remove_node(workers[1], allow_graceful=False)

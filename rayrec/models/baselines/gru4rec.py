@@ -10,7 +10,7 @@ from rayrec.models.base import Network, NetworkConfig
 class GRU4Rec(Network):
     Config = NetworkConfig
     causal = True
-    length_groups = 2
+    length_bands = 2
 
     def __init__(self, config: NetworkConfig, shape: Shape) -> None:
         super().__init__(config, shape)

@@ -12,7 +12,7 @@ from rayrec.models.layers import SoftAttention
 class NARM(Network):
     Config = NetworkConfig
     causal = True
-    length_groups = 3
+    length_bands = 3
 
     def __init__(self, config: NetworkConfig, shape: Shape) -> None:
         super().__init__(config, shape)

@@ -11,7 +11,7 @@ from rayrec.models.layers import SelfAttention, TransformerBlock, small_embeddin
 class SASRec(Network):
     Config = AttentionConfig
     causal = True
-    length_groups = 3
+    length_bands = 3
 
     def __init__(self, config: AttentionConfig, shape: Shape) -> None:
         super().__init__(config, shape)

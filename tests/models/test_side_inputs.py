@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from rayrec.artifacts.bundle import Bundle
+from rayrec.config.settings import Settings
 from rayrec.data.sessions import DAY
 from rayrec.devices import CPU
 from rayrec.recommender import Recommender
 from rayrec.storage import Location
-from rayrec.training import pretraining
-from rayrec.training.fitting import fit
+from rayrec.training.fitting import Fitting
+from rayrec.tune.space import Space
 from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
 
 RNG = np.random.default_rng(0)
@@ -75,9 +76,23 @@ def test_trials_share_a_pretraining_and_keep_it_frozen(embedding, tmp_path):
     recipes = [
         small_recipe("gesp", embedding=embedding, train_lr=lr, item_dropout=lr, train_epochs=1) for lr in (0.01, 0.1)
     ]
-    first, second = (next(fit(recipe, fold.catalogue.shape, fold.train, CPU, cache)) for recipe in recipes)
+    first, second = (next(iter(Fitting(recipe, fold.catalogue.shape, fold.train, CPU, cache))) for recipe in recipes)
     assert first.items.weight.equal(second.items.weight)
     assert len(cache.children()) == 1
-    other = small_recipe("gesp", embedding=embedding, hops=1).model
-    pretraining.pretrained_vectors(other, fold.catalogue.shape, fold.train, 0, CPU, cache)
+    Fitting(small_recipe("gesp", embedding=embedding, hops=1), fold.catalogue.shape, fold.train, CPU, cache)
     assert len(cache.children()) == 2
+
+
+@pytest.mark.parametrize(("preset", "expected"), [("default", ("sampled", 3e-3, 0.3)), ("paper", ("full", 5e-3, 0))])
+def test_gela_trains_by_the_presets_recipe(preset, expected):
+    model, asked = Space.load("gesp", Settings(preset=preset), {}).default.build(BY_DATE.catalogue.shape), []
+    model.pretraining().learn(
+        BY_DATE.train, CPU, lambda gela, train: asked.append((train.loss, train.lr, gela.config.item_dropout))
+    )
+    assert asked == [expected]
+
+
+def test_clgnns_paper_preset_learns_its_weight_and_does_not_search_one():
+    space = Space.load("clgnn", Settings(preset="paper"), {})
+    assert space.default.model.contrastive == "learned"
+    assert "model.delta" not in space.ranges

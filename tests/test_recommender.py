@@ -5,11 +5,14 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import rayrec
 from rayrec.artifacts.bundle import Bundle
 from rayrec.evaluation.reranker_gain import try_reranker
-from rayrec.pipeline import Filter, Pipeline
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
 from tests.logs import fitted, fold_of, sessions_of, small_recipe, walks
 
@@ -65,6 +68,25 @@ def test_leaving_items_out_keeps_the_order_of_the_others(model):
     assert model.recommend(["i1", "i2"], k=18, exclude=[second.id]).items == others
 
 
+@given(st.lists(st.integers(0, ITEMS - 1), min_size=1, max_size=5), st.integers(0, 999), st.booleans())
+def test_no_filter_changes_the_order_or_scores_of_what_remains(bundle, history, seed, exclude_seen):
+    model, history, rng = rayrec.load(bundle), [f"i{item}" for item in history], np.random.default_rng(seed)
+    whole = model.recommend(history, k=ITEMS).items
+    only, never = ([item.id for item in rng.permutation(whole)[: rng.integers(1, ITEMS)]] for _ in range(2))
+    allowed = set(only) - set(never) - set(history if exclude_seen else ())
+    answer = model.recommend(history, k=15, candidates=only, exclude=never, exclude_seen=exclude_seen)
+    assert answer.items == [item for item in whole if item.id in allowed][:15]
+    assert model.recommend(history, candidates=[item.id for item in whole[5:15]]).items == whole[5:15]
+
+
+@pytest.mark.parametrize("name", ["recent", "item_knn", "session_knn"])
+def test_a_counting_model_fills_its_list_by_popularity(name, tmp_path):
+    fold, recipe = fold_of(sessions_of([[0, 1]] + [[item] * item for item in range(2, 30)]), 30, 0), small_recipe(name)
+    Bundle(recipe, fold.catalogue, fitted(recipe, fold)).save(Location.of(tmp_path))
+    first = "i0" if name == "recent" else "i1"
+    assert ids(rayrec.load(tmp_path).recommend(["i0"], k=4)) == [first, "i29", "i28", "i27"]
+
+
 def test_exclude_seen_covers_events_before_the_window(model):
     history = [f"i{item}" for item in range(200)]
     assert set(ids(model.recommend(history, k=ITEMS, exclude_seen=True))).isdisjoint(history)
@@ -106,8 +128,9 @@ def test_a_bad_request_names_its_field(model, arguments, field):
         model.recommend(**arguments)
 
 
-def test_a_bundle_loads_in_a_new_process_with_no_data_and_no_ray(bundle, model):
-    script = "import sys; sys.modules['ray'] = None; import rayrec; print(rayrec.load(sys.argv[1]).recommend(['i7']))"
+def test_a_bundle_loads_in_a_new_process_with_no_data_no_trainer_and_no_ray(bundle, model):
+    script = "import sys; sys.modules['ray'] = sys.modules['rayrec.training'] = None; "
+    script += "import rayrec; print(rayrec.load(sys.argv[1]).recommend(['i7']))"
     printed = subprocess.run([sys.executable, "-c", script, bundle], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str(model.recommend(["i7"]))
 

@@ -1,0 +1,53 @@
+"""Training the reranker: a softmax over each query's candidates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rayrec.reranking.network import Reranker
+
+QUERIES_PER_STEP, EPOCHS, MIN_STEPS = 128, 10, 200
+
+
+class TrainingExamples(NamedTuple):
+    features: Tensor  # [Q, CANDIDATES, FEATURE_NAMES], in float16
+    is_listed: Tensor  # [Q, CANDIDATES]
+    clicked: Tensor  # [Q], the target's place among the candidates
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Steps this small gain nothing from threads, which on a busy machine spend minutes waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
+def train(reranker: Reranker, examples: TrainingExamples) -> None:
+    count = len(examples.clicked)
+    some = torch.randperm(count)[:4096]
+    sample = examples.features[some][examples.is_listed[some]].float()[:, reranker.columns]
+    reranker.mean, reranker.deviation = sample.mean(0), sample.std(0, correction=0).clamp(min=0.05)
+    steps = max(EPOCHS * count // QUERIES_PER_STEP, MIN_STEPS)
+    optimizer = torch.optim.AdamW(reranker.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=6e-3, total_steps=steps, pct_start=0.1)
+    order = torch.cat([torch.randperm(count) for _ in range(steps * QUERIES_PER_STEP // count + 1)])
+    reranker.train()
+    for rows in order.split(QUERIES_PER_STEP)[:steps]:
+        features, is_listed, clicked = (tensor.index_select(0, rows) for tensor in examples)
+        places = is_listed.flatten().nonzero()[:, 0]
+        scores = reranker(features.flatten(0, 1).index_select(0, places).float())
+        logits = scores.new_full((is_listed.numel(),), -torch.inf).index_copy(0, places, scores)
+        optimizer.zero_grad()
+        F.cross_entropy(logits.view(is_listed.shape), clicked).backward()
+        optimizer.step()
+        schedule.step()
+    reranker.eval()
