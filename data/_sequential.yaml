@@ -1,4 +1,5 @@
 # The protocol of the sequential papers: 5-core, one sequence per user, leave-one-out, seen items excluded.
+defaults: [_published, _self_]
 data:
   sessions: user
   split: leave_one_out

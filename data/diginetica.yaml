@@ -1,4 +1,5 @@
 # train-item-views.csv, filtered and split as by Wu et al. (2019).
+defaults: [_published, _self_]
 data:
   columns: {user: ""}
   min_item_count: 5

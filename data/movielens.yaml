@@ -1,5 +1,4 @@
-# ratings.dat of MovieLens-1M. Its separator is "::", so every other column is empty.
+# ratings.dat of MovieLens-1M, or ratings.csv of the later releases.
 defaults: [_sequential, _self_]
 data:
-  separator: ":"
-  header: [user, "", item, "", rating, "", time]
+  header: [user, item, rating, time]

@@ -1,4 +1,5 @@
 # yoochoose-clicks.dat, with the last day as test.
+defaults: [_published, _self_]
 data:
   header: [session, time, item, category]
   min_item_count: 5

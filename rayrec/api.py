@@ -45,6 +45,6 @@ def _finish(log: Any, models: str, values: Mapping[str, Any] | None, searched: b
     checked = settings_from(values | {"data.path": "."})
     if checked.deploy:
         raise InputError("deploy works on the command line only. Use `rayrec serve` on the result's path.")
-    settings = settings_from(values | {"data.path": as_path(log, Location.of(checked.storage))})
+    settings = settings_from(values | {"data.path": as_path(log, checked.data, Location.of(checked.storage))})
     run = Search(models, settings, searched).finish()
     return Result(str(run.folder), run.summary())

@@ -1,5 +1,6 @@
 """Upgrades of stored documents, applied on reading, so that the rest of the code knows one format."""
 
+from rayrec.config.data import FORMAT_1_READING
 from rayrec.formats import Document, Migrations
 
 FORMAT_1_FEATURES = """
@@ -35,7 +36,8 @@ def _run_from_format_1(config: Document) -> Document:
     for space in spaces.values():
         space["fixed"] = _params_from_format_1(space["fixed"])
     fingerprints = {key: identity[f"data.{key}"] for key in ("fingerprint", "split_fingerprint")}
-    return {"settings": config["settings"], "spaces": spaces} | fingerprints
+    settings = config["settings"] | {"data": FORMAT_1_READING | config["settings"]["data"]}
+    return {"settings": settings, "spaces": spaces} | fingerprints
 
 
 BUNDLE: Migrations = {1: _bundle_from_format_1}

@@ -17,6 +17,7 @@ def main(options: Namespace) -> None:
     output.print(
         summary.one_line(),
         f"Queries: {queries}",
+        *(f"- {finding}" for finding in summary.findings),
         f"Fingerprint: {summary.fingerprint}",
         f"Shards: {shards.folder}",
         sep="\n",

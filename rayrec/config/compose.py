@@ -15,7 +15,7 @@ from rayrec.storage import Location
 
 _PACKAGE = Path(__file__).parents[1]
 YAML_ROOT = _PACKAGE / "yaml" if (_PACKAGE / "yaml").is_dir() else _PACKAGE.parent  # in a wheel, or in a checkout
-LISTS = ("data.events", "data.header")
+LISTS = ("data.events", "data.header", "data.no_item", "data.guests")
 PATHS = ("path", "test_path", "items_path")
 
 

@@ -6,8 +6,24 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from rayrec.config.base import Config
 
-Role = Literal["session", "user", "item", "time", "price", "order", "event"]
+Role = Literal["session", "user", "item", "time", "price", "order", "event", "quantity", "visitor"]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+NO_VALUE = ("", r"\N", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
+# What a run of format 1 was read with. With these values, its log gives the shards that it gave then.
+FORMAT_1_READING = {
+    "infer_columns": False,
+    "quotes": True,
+    "check_times": False,
+    "trim_ids": False,
+    "point_zero": "keep",
+    "no_item": [""],
+    "guests": [],
+    "user_before_login": True,
+    "duplicates": "keep",
+    "ties": "rows",
+    "max_session_length": None,
+    "split_by": "sessions",
+}
 
 
 class Columns(Config):
@@ -20,6 +36,15 @@ class Columns(Config):
     price: str | None = None
     order: str | None = None
     event: str | None = None
+    quantity: str | None = None
+    visitor: str | None = None
+
+
+class ItemColumns(Config):
+    """The item table's column names, where the usual ones do not match."""
+
+    id: str | None = None
+    price: str | None = None
 
 
 class DataConfig(Config):
@@ -30,15 +55,31 @@ class DataConfig(Config):
     items_path: str | None = None
     """A table of items and prices, for events that have no price."""
     columns: Columns = Columns()
-    """`session`, `user`, `item`, `time`, `price`, `order` and `event`, where the usual names do not match."""
+    """`session`, `user`, `visitor`, `item`, `time`, `price`, `quantity`, `order` and `event`, by name."""
+    item_columns: ItemColumns = ItemColumns()
+    """`id` and `price` of the item table, by name."""
+    infer_columns: bool = True
+    """Also take columns from `key=value` folders and nested fields, and by names such as `order_id`."""
     header: list[str] | None = None
     """Column names for a file that has none."""
     separator: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
     """For an ASCII separator other than comma, semicolon, tab or bar."""
+    quotes: bool | None = None
+    """Whether a quoted cell may hold separators and line ends. In CSV it may; in TSV, if the first rows do so."""
     encoding: str = "utf-8"
     """The encoding of text files."""
     time_format: str | None = None
     """A strptime format, or `s`, `ms`, `us`, `ns` or `excel`, where the values leave it open."""
+    check_times: bool = True
+    """A time that a spreadsheet has rounded, or that lies far from all the others, makes its row unreadable."""
+    trim_ids: bool = True
+    """Take spaces, no-break spaces and other invisible characters off the ends of ids."""
+    point_zero: Literal["refuse", "strip", "keep"] = "refuse"
+    """For a log with both `7` and `7.0`: read them as one id (`strip`), or as two (`keep`)."""
+    no_item: list[str] = [*NO_VALUE, "#N/A", "(not set)", "undefined"]
+    """Rows with such an item are dropped. By default: empty, `\\N`, `NULL`, `NA`, `(not set)` and the like."""
+    guests: list[str] | None = None
+    """User ids that mean nobody. By default one such as `0` or `guest`, if it is far busier than any other user."""
     expressions: dict[Role, str] = {}
     """DuckDB SQL that computes a role from the file's columns, which are all text."""
     where: str | None = None
@@ -51,10 +92,18 @@ class DataConfig(Config):
     """`auto` takes the session column, or else cuts by idle time. `user` keeps one sequence per user."""
     idle_minutes: PositiveFloat = 30
     """A longer pause starts a new session."""
+    user_before_login: bool = False
+    """Let models know a session's user from its first event, although a server would not."""
+    duplicates: Literal["auto", "drop", "keep"] = "auto"
+    """`auto` drops copies of an event where times are exact enough to tell, or where every row is doubled."""
+    ties: Literal["auto", "rows", "shuffle"] = "auto"
+    """The order of a session's events that share a time. `auto` shuffles them if the export sorted them by id."""
     collapse_repeats: bool = False
     """Keep only the first of consecutive events on one item."""
     min_session_length: PositiveInt = 2
     """Shorter sessions are dropped."""
+    max_session_length: PositiveInt | Literal["auto"] | None = "auto"
+    """Longer sessions are dropped as bots. `auto` is 20 times the 95th percentile, and at least 100."""
     min_item_count: PositiveInt = 1
     """Items with fewer events are dropped."""
     filter_on: Literal["train", "all", "core"] = "train"
@@ -62,7 +111,9 @@ class DataConfig(Config):
     known_items_only: bool = False
     """Drop test events on items that no earlier part has, as most papers do. Otherwise they count as misses."""
     split: Literal["temporal", "last_days", "leave_one_out", "none"] = "temporal"
-    """By whole sessions in time order, by the final days, or by each sequence's last two events."""
+    """By shares in time order, by the final days, or by each sequence's last two events."""
+    split_by: Literal["auto", "sessions", "time"] = "auto"
+    """`time` cuts through sequences. `sessions` keeps them whole, as papers do, so training may overlap the test."""
     valid_share: Fraction = 0.1
     """Share of sessions for validation."""
     test_share: Fraction = 0.1
@@ -85,6 +136,6 @@ class DataConfig(Config):
         return self
 
     def whole(self) -> Self:
-        """The same reading, with every session kept in one part."""
+        """The same reading, with no split, and with short sessions and rare items kept."""
         unfiltered = {"min_session_length": 1, "min_item_count": 1, "known_items_only": False, "train_share": 1}
         return self.model_copy(update=unfiltered | {"split": "none", "test_path": None})

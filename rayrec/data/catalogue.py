@@ -26,7 +26,10 @@ class Vocabulary:
 
     def encode(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Indices for a column of a log."""
-        return pc.index_in(values, self.ids).fill_null(UNKNOWN).to_numpy().astype(np.int32)
+        indices = pc.index_in(values, self.ids)
+        if self._bare_ids is not None:
+            indices = pc.coalesce(indices, pc.index_in(values, self._bare_ids))
+        return indices.fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     def look_up(self, ids: list[str]) -> np.ndarray:
         """Indices for the few ids of a request, where `encode` would hash the whole vocabulary again."""
@@ -41,7 +44,14 @@ class Vocabulary:
 
     @cached_property
     def _indices(self) -> dict[str, int]:
-        return {one: index for index, one in enumerate(self._objects)}
+        bare = [] if self._bare_ids is None else self._bare_ids.to_pylist()
+        return {one: index for ids in (bare, self._objects) for index, one in enumerate(ids)}
+
+    @cached_property
+    def _bare_ids(self) -> pa.Array | None:
+        """Ids that all end in `.0` were whole numbers before an export made floats of them, and a shop sends those."""
+        are_floats = len(self) and pc.all(pc.ends_with(self.ids, ".0")).as_py()
+        return pc.utf8_slice_codeunits(self.ids, 0, -2) if are_floats else None
 
 
 @dataclass(frozen=True)

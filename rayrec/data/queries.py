@@ -14,22 +14,25 @@ class Queries:
     targets: np.ndarray  # UNKNOWN for an item outside the catalogue
     sessions: np.ndarray
     is_new: np.ndarray  # the target does not occur in its history
+    in_basket: np.ndarray | None = None  # in a log of baskets, the target shares one with the event before it
 
     @classmethod
-    def at(cls, sessions: Sessions, is_target: np.ndarray, context: Context) -> "Queries":
+    def at(cls, sessions: Sessions, is_target: np.ndarray, context: Context, baskets: bool = False) -> "Queries":
         """One query for each marked event that has an event before it."""
         positions = sessions.targets()
         positions = positions[is_target[positions]]
         targets = sessions.events.items[positions]
         is_new = _first_in_session(sessions)[positions] | (targets == UNKNOWN)
         histories = context.visible(sessions.before(positions))
-        return cls(histories, targets, sessions.session_of(positions), is_new)
+        in_basket = sessions.events.times[positions] == sessions.events.times[positions - 1] if baskets else None
+        return cls(histories, targets, sessions.session_of(positions), is_new, in_basket)
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Queries":
-        return Queries(self.histories[rows], self.targets[rows], self.sessions[rows], self.is_new[rows])
+        in_basket = None if self.in_basket is None else self.in_basket[rows]
+        return Queries(self.histories[rows], self.targets[rows], self.sessions[rows], self.is_new[rows], in_basket)
 
     def at_most(self, limit: int) -> "Queries":
         """A fixed sample, spread over the whole period."""

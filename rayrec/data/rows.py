@@ -20,9 +20,9 @@ SCHEMA = pa.schema(
         ("end", pa.int64()),  # with `last_row`, a session's unique place in the order of sessions
         ("last_row", pa.int64()),
         ("events", pa.list_(EVENT)),
+        ("before_login", pa.int32()),  # how many of the events came before the user was known
     ]
 )
-SESSION_ORDER = [("end", "ascending"), ("last_row", "ascending")]
 
 
 def events_of(table: pa.Table, field: str) -> pa.ChunkedArray:
@@ -37,7 +37,7 @@ def lengths_of(table: pa.Table) -> np.ndarray:
 class Rows:
     """Rows with their events laid flat and each item id held once, in a fraction of the tables' memory."""
 
-    session_columns: pa.Table  # user, end, last_row, part and length
+    session_columns: pa.Table  # user, end, last_row, before_login, part and length
     events: Events  # whose items are still ids, in a dictionary array
 
     @classmethod
@@ -47,6 +47,7 @@ class Rows:
         pieces: dict[str, list] = {name: [] for name in STORED_FIELDS}
         for part, table in itertools.chain([(0, SCHEMA.empty_table())], tables):
             own = {"part": np.full(len(table), part, np.int8), "length": lengths_of(table)}
+            own["before_login"] = table["before_login"].fill_null(0)  # shards of format 1 have no such column
             users = table["user"].cast(pa.large_string())  # those of a large log pass 2 GB
             session_columns.append(pa.table({"user": users, "end": table["end"], "last_row": table["last_row"]} | own))
             for name, stored in STORED_FIELDS.items():
@@ -62,9 +63,14 @@ class Rows:
     def lengths(self) -> np.ndarray:
         return self.session_columns["length"].to_numpy()
 
-    def session_order(self) -> np.ndarray:
-        """The sort is stable, so the parts of one session stay in order."""
-        return pc.sort_indices(self.session_columns, SESSION_ORDER).to_numpy()
+    def session_order(self, among: np.ndarray | None = None) -> np.ndarray:
+        """The marked rows, or all, by their session's end. Rows that are not marked have no say in the order."""
+        identities, ends = (self.session_columns[name].to_numpy() for name in ("last_row", "end"))
+        rows = np.arange(len(ends)) if among is None else np.flatnonzero(among)
+        rows = rows[np.argsort(identities[rows], kind="stable")]  # stable, so the parts of a session stay in order
+        opens = np.flatnonzero(np.diff(identities[rows], prepend=-1))
+        session_ends = np.repeat(np.maximum.reduceat(ends[rows], opens), np.diff(opens, append=len(rows)))
+        return rows[np.argsort(session_ends, kind="stable")]
 
     def take(self, rows: np.ndarray) -> "Rows":
         lengths = self.lengths[rows]
@@ -81,4 +87,11 @@ class Rows:
         ids = self.events.items
         events = replace(self.events, items=items.encode(ids.dictionary)[ids.indices])
         user_indices = users.encode(self.session_columns["user"].take(opens)) + 1  # UNKNOWN becomes ANONYMOUS
-        return Sessions(events, np.append(offsets[opens], offsets[-1]), user_indices, reveal_target_time)
+        before_login = np.add.reduceat(self.session_columns["before_login"].to_numpy(), opens, dtype=np.int32)
+        return Sessions(
+            events,
+            np.append(offsets[opens], offsets[-1]),
+            user_indices,
+            reveal_target_time,
+            before_login if before_login.any() else None,
+        )

@@ -47,6 +47,7 @@ class Sessions:
     offsets: np.ndarray
     users: np.ndarray
     reveal_target_time: bool = False
+    before_login: np.ndarray | None = None  # how many of each session's events came before its user was known
 
     def __len__(self) -> int:
         return len(self.users)
@@ -68,7 +69,10 @@ class Sessions:
     def before(self, targets: np.ndarray) -> Histories:
         """The history that leads up to each target."""
         session = self.session_of(targets)
-        return Histories(self.events, self.offsets[session], targets, self.users[session], self.time_of_asking(targets))
+        starts, users = self.offsets[session], self.users[session]
+        if self.before_login is not None:
+            users = np.where(targets - starts > self.before_login[session], users, ANONYMOUS)
+        return Histories(self.events, starts, targets, users, self.time_of_asking(targets))
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The pipeline, on real Ray."""
 
+import errno
 import random
 import subprocess
 from collections import Counter
@@ -8,12 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rayrec.config.compose import settings_from
+from rayrec.config.data import DataConfig
+from rayrec.data.preparation import writing
 from rayrec.data.preparation.cache import Preparation
 from rayrec.data.reading.frames import as_path
 from rayrec.data.shards import PARTS, Shards
 from rayrec.errors import InputError
 from rayrec.storage import Location
+from tests.data.prepared import checked, contents
 from tests.processes import background, command, environment, wait_for
 
 pytestmark = pytest.mark.usefixtures("head")
@@ -21,8 +24,7 @@ DAY = 86_400
 
 
 def prepare(path, events_per_shard=10**6, **settings):
-    checked = settings_from({"data.path": str(path)} | {f"data.{key}": value for key, value in settings.items()})
-    return Preparation.check(checked.data, Location.of(checked.storage)).shards(events_per_shard)
+    return checked(path, kind=Preparation, **settings).shards(events_per_shard)
 
 
 def write(file, rows):
@@ -40,16 +42,6 @@ def random_rows(seed):
         for _ in range(rng.randint(1, 7))
     ]
     return rng.sample(rows, len(rows))
-
-
-def contents(shards):
-    rows = {
-        part: [row for name in shards.summary.files[part] for row in shards.read_file(name).to_pylist()]
-        for part in PARTS
-    }
-    return {
-        part: {row["session"]: [event["item"] for event in row["events"]] for row in own} for part, own in rows.items()
-    }
 
 
 def reference(rows, split="temporal", min_item_count=1, filter_on="train", known_items_only=False):
@@ -101,7 +93,7 @@ def test_shards_equal_a_plain_reference(tmp_path, seed, settings):
     if settings["split"] == "last_days" and "filter_on" in settings:
         settings = settings | {"filter_on": "all", "known_items_only": True}
     rows = random_rows(seed)
-    shards = prepare(write(tmp_path / "log.csv", rows), events_per_shard=200, **settings)
+    shards = prepare(write(tmp_path / "log.csv", rows), events_per_shard=200, duplicates="keep", **settings)
     expected = reference(rows, **settings)
     assert contents(shards) == expected
     assert shards.summary.events + sum(shards.summary.dropped.values()) == len(rows)
@@ -110,10 +102,7 @@ def test_shards_equal_a_plain_reference(tmp_path, seed, settings):
     counts = Counter(item for items in expected["train"].values() for item in items)
     assert dict(zip(fold.catalogue.items.ids.to_pylist(), fold.catalogue.popularity, strict=True)) == counts
     assert len(fold.train.events.items) == counts.total()
-    if settings["split"] != "leave_one_out" or not settings.get("min_item_count"):
-        assert [len(shards.fold(part).held_out) for part in PARTS[1:]] == [
-            shards.summary.queries[part] for part in PARTS[1:]
-        ]
+    assert [len(shards.fold(part).held_out) for part in PARTS[1:]] == [shards.summary.queries[p] for p in PARTS[1:]]
 
 
 def test_leave_one_out_queries_continue_their_sequences(tmp_path):
@@ -132,7 +121,7 @@ def test_the_shard_count_and_the_container_do_not_change_the_fingerprint(tmp_pat
     blocks = ray.data.from_pandas([frame[:100], frame[100:200], frame[200:]])
     expected = prepare(file, events_per_shard=100).summary.fingerprint
     for log in (frame, pa.table(frame), blocks):
-        assert prepare(as_path(log, Location.of(tmp_path))).summary.fingerprint == expected
+        assert prepare(as_path(log, DataConfig(), Location.of(tmp_path))).summary.fingerprint == expected
 
 
 def test_a_given_split_is_taken_as_it_is(tmp_path):
@@ -141,6 +130,24 @@ def test_a_given_split_is_taken_as_it_is(tmp_path):
     assert contents(shards)["test"] == {"0": ["a", "new"]}
     assert (shards.summary.events, shards.summary.dropped) == (23, {})
     assert shards.fold("test").held_out.targets.tolist() == [-1]
+
+
+def test_a_users_given_test_continues_their_training_events_across_shards(tmp_path):
+    (tmp_path / "train.csv").write_text("user,item\n" + "".join(f"u{n // 3},i{n * 7 % 11}\n" for n in range(90)))
+    (tmp_path / "test.csv").write_text("user,item\n" + "".join(f"u{user},i{user % 11}\n" for user in range(30)))
+    shards = prepare(tmp_path / "train.csv", events_per_shard=40, test_path=tmp_path / "test.csv")
+    assert shards.fold("test").held_out.histories.lengths.tolist() == [3] * 30
+
+
+def test_a_write_that_fails_in_a_task_leaves_no_shard(tmp_path, monkeypatch):
+    def fill_disk(sessions, attempt, **options):
+        (attempt / "train-1.parquet").write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(writing, "_write", fill_disk)
+    with pytest.raises(OSError, match="No space left"):
+        prepare(write(tmp_path / "log.csv", random_rows(50)), events_per_shard=200, storage=tmp_path)
+    assert [file for file in (tmp_path / "shards").rglob("*") if file.is_file()] == []
 
 
 def test_train_share_keeps_the_newest_examples(tmp_path):
@@ -162,8 +169,8 @@ def test_an_empty_result_says_which_part_and_what_to_change(tmp_path, settings, 
 
 
 def test_a_bad_row_far_into_the_file_is_named(tmp_path):
-    (tmp_path / "log.csv").write_text("session,item,note\n" + f"1,a,{'x' * 200}\n" * 100_000 + "1,,\n")
-    with pytest.raises(InputError, match=r"log.csv, line 100002: column 'item'"):
+    (tmp_path / "log.csv").write_text("session,item,note\n" + f"1,a,{'x' * 200}\n" * 100_000 + ",a,\n")
+    with pytest.raises(InputError, match=r"log.csv, line 100002: column 'session'"):
         prepare(tmp_path / "log.csv")
 
 
@@ -177,6 +184,7 @@ def test_the_cache_follows_the_content(tmp_path):
 def test_a_kill_and_two_runs_at_once_leave_a_whole_cache(tmp_path):
     rows = random_rows(40)
     words = command("prepare", f"data.path={write(tmp_path / 'log.csv', rows)}", f"storage={tmp_path}")
+    words.append("data.duplicates=keep")
     with background(words):
         wait_for(lambda: list(tmp_path.glob("shards/*/*/*.parquet")))
     for manifest in tmp_path.glob("shards/*/manifest.json"):  # in case the kill came too late

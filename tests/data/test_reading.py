@@ -13,8 +13,10 @@ import pytest
 
 from rayrec.cluster.session import environment
 from rayrec.config.data import DataConfig
-from rayrec.data.preparation.blocks import checksum, sessionize
-from rayrec.data.reading.log import Log, price_table
+from rayrec.data.preparation.blocks import checksum, collapse_repeats
+from rayrec.data.preparation.sessionize import sessionize
+from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.log import Log
 from rayrec.errors import InputError
 
 START = 1_706_659_200  # 31 January 2024
@@ -33,8 +35,8 @@ def with_times(spell):
 def sessions(path, **settings):
     log = Log.open(str(path), config := DataConfig(**settings))
     rows = pa.concat_tables(table for index in range(len(log.sources)) for table in log.events(index))
-    _, prices = price_table(config, log)
-    return sessionize(rows, 1800 * 10**6 if log.cuts_when_idle else None, config.collapse_repeats, prices)
+    table = sessionize(rows, 1800 * 10**6 if log.cuts_when_idle else None, ItemTable.open(log), False)
+    return collapse_repeats(table) if config.collapse_repeats else table
 
 
 def clicks(table, field="item"):
@@ -85,6 +87,27 @@ SAME = {
     "dots": with_times(lambda t: t.strftime("%d.%m.%Y %H:%M:%S")),
     "month names": with_times(lambda t: t.strftime("%d %b %Y %H:%M:%S")),
     "compact": with_times(lambda t: t.strftime("%Y%m%d%H%M%S")),
+    "no-break spaces": text([(f"\u200b{s}", f"{item}\xa0", t, price) for s, item, t, price in ROWS]),
+    "spaces alone": text(separator=" "),
+    "double colons": text(separator="::"),
+    "quoted tabs": text([[f'"{cell}"' for cell in row] for row in ROWS], separator="\t"),
+    "tabs and an open quote": text([(*row, '"Best of') for row in ROWS], (*HEADER, "note"), separator="\t"),
+    "tabs and quoted lines": text([(*row, '"a\tb\nc"') for row in ROWS], (*HEADER, "note"), separator="\t"),
+    "currency": text([(*row[:3], f"{row[3]} €" if row[3] > 5 else f"${row[3]}") for row in ROWS]),
+    "rows with no item": text([*ROWS, *(("s0", item, START, "") for item in ("", r"\N", "NULL", "NA", "(not set)"))]),
+    "returns": text([*((*row, 2) for row in ROWS), (*ROWS[0], -2), (*ROWS[1], 0)], (*HEADER, "Quantity")),
+    "views with no quantity": text([(*row, int(row[3] > 10)) for row in ROWS], (*HEADER, "quantity")),
+    "offset after a space": with_times(lambda t: t.astimezone(timezone(timedelta(hours=-4))).strftime("%F %T %z")),
+    "SQL Server": with_times(lambda t: t.strftime("%Y-%m-%d %H:%M:%S.0000000 +00:00")),
+    "ISO with AM and PM": with_times(lambda t: t.strftime("%Y-%m-%d %-I:%M:%S %p")),
+    "browser": with_times(lambda t: t.strftime('"%-m/%-d/%Y, %-I:%M:%S\u202f%p"')),
+    "month and comma": with_times(lambda t: t.strftime('"%d %b %Y, %H:%M:%S"')),
+    "HTTP": with_times(lambda t: t.strftime('"%a, %d %b %Y %H:%M:%S GMT"')),
+    "date and time": with_times(lambda t: t.strftime("%d/%m/%Y,%H:%M:%S")).replace("timestamp", "Date,Time"),
+    "order date and time": with_times(lambda t: t.strftime("%F,%T")).replace("timestamp", "order_date,order_time"),
+    "date and timestamp": with_times(lambda t: t.strftime(f"%Y%m%d,{t.timestamp():.0f}")).replace("time", "date,time"),
+    "JSON array": json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=1),
+    "JSON array on one line": "\ufeff" + json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS]),
     "JSON Lines": "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n\n" for row in ROWS),
 }
 
@@ -126,7 +149,7 @@ def test_a_folder_or_glob_reads_what_it_names_once_and_skips_no_log(tmp_path):
         (tmp_path / name).write_text(f"session,item\ns,{name}\n")
     assert clicks(sessions(tmp_path / "a")) == {"s": ["a/2.csv.1", "a/x/1.csv"]}
     assert clicks(sessions(tmp_path / "b*" / "**" / "*.csv")) == {"s": ["b/x/3.csv"]}
-    for name, message in (("a/4.zip", "unpack it"), ("b/x/3.csv.gz", "beside its unpacked copy")):
+    for name, message in (("a/4.7z", "unpack it"), ("b/x/3.csv.gz", "beside its unpacked copy")):
         (tmp_path / name).touch()
         with pytest.raises(InputError, match=message):
             sessions(tmp_path / name[0])
@@ -148,7 +171,7 @@ def test_a_path_is_read_as_typed(read, is_clean, name):
 
 
 def test_ids_are_kept_exactly(read):
-    ids = ["007", "7", "7.0", "NA", "null", "9223372036854775807", "鞋-1", "item_id"]
+    ids = ["007", "7", "7.0", "A 1", "9223372036854775807", "鞋-1", "item_id"]
     assert clicks(read(text([("s", item) for item in ids], ("session", "item")))) == {"s": ids}
     lines = "".join(json.dumps({"session": 1, "item": item}) + "\n" for item in (9223372036854775807, "007", 7))
     assert clicks(read(lines, "log.json")) == {"1": ["9223372036854775807", "007", "7"]}
@@ -175,8 +198,8 @@ def test_a_file_that_several_threads_read_keeps_its_order(tmp_path, name):
 
 
 def test_the_first_bad_row_of_a_large_file_is_the_one_named(read):
-    with pytest.raises(InputError, match="line 400002: column 'item'"):
-        read("session,item\n" + "1,a\n" * 400_000 + "1,\n" * 400_000)
+    with pytest.raises(InputError, match="line 400002: column 'session'"):
+        read("session,item\n" + "1,a\n" * 400_000 + ",a\n" * 400_000)
 
 
 def test_order_is_time_then_the_order_column_then_the_file(read, tmp_path):
@@ -234,7 +257,7 @@ REFUSED = {
     text(header=("session", "item", "product", "price")): "'item' and 'product' could each be the item column",
     text(header=("session", "item", "item", "price")): "could each be the item column",
     text(header=("x", "item", "time", "price")): "no session or user column",
-    text([*ROWS, ("Total", "", "", 84)]): r"log.csv, line 14: column 'item_id': '' is empty",
+    text([*ROWS, ("Total", "5 items", "", 84)]): r"log.csv, line 14: column 'timestamp': '' is not a time",
     text([(), *ROWS[:2], ("x",), ("s", "a", "soon", 1)]): "line 6: column 'timestamp': 'soon' is not a time",
     text([*ROWS[:2], ("s", "a", START, 1, "extra"), *ROWS]): "line 4: 5 columns, where the header has 4",
     text([*ROWS, ("s", "a", START, '"1,234"')]): "line 14: column 'price': '1,234' is not a plain number",
@@ -246,7 +269,11 @@ REFUSED = {
     text([("s", "a", "2024-07-31 08:26:00 BST", 1)]): "line 2: column 'timestamp'",
     'session,item,query\n1,a,x\n1,b,"red shoes\n1,c,y\n2,d,z\n': "line 3: column 'query' opens a quote",
     'session,query,item\n1,"red,a\n1,x,b\n1,"blue,c\n': "line 2: column 'query' opens a quote",
-    'session\titem\ttitle\n1\ta\t"Best of\n' + "2\tb\tx\n" * 50 + "3\tc": "line 2: column 'title' opens a quote",
+    'session;item;title\n1;a;"Best of\n' + "2;b;x\n" * 50 + "3;c": "line 2: column 'title' opens a quote",
+    text([("s", "a", "1.71032E+12", 1)]): "line 2: column 'timestamp'.*rounded. Export the log again",
+    "session,item,time\n1,a,08:00:01\n": "'time' has times of day, and no date",
+    "session,item,date,time\n1,a,2024-01-31,35\n": "'date' and 'time' could each be the time column",
+    '[{"session": 1, "item": 2}, {"session": 1, "ite': "is not valid JSON",
     "session,user,item\n1,2.14537E+08,a\n": "line 2: column 'user': '2.14537E\\+08' is not an id",
     "session,item,seq\n1,a,9007199254740993\n1,b,9007199254740992\n": "line 2: column 'seq'.*too large to order by",
     text([("s", "a", 45321.5, 1)]): "data.time_format=excel",

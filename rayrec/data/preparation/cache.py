@@ -2,21 +2,24 @@
 
 import hashlib
 import logging
-from collections import Counter
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from textwrap import shorten
 
-import pyarrow as pa
-
 from rayrec.cluster.session import ray_session, require_shared
 from rayrec.config.data import DataConfig
-from rayrec.data.context import Context
 from rayrec.data.demo import demo_file
-from rayrec.data.reading.files import content_digest
-from rayrec.data.reading.log import Log, price_table
-from rayrec.data.shards import Shards, ShardSummary
+from rayrec.data.preparation.inspection import Read
+from rayrec.data.preparation.sweep import SHARDS, SPARE_ENTRIES, remove_folder, sweep
+from rayrec.data.preparation.writing import write_shards
+from rayrec.data.reading.files import Found, content_digest, files_below
+from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.log import Log
+from rayrec.data.shards import Shards
 from rayrec.errors import InputError
-from rayrec.formats import FORMAT
+from rayrec.formats import FORMAT, read_document
 from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -35,8 +38,7 @@ class Preparation:
     storage: Location
     log: Log
     test: Log | None
-    prices: pa.Table | None
-    files: list[Location]
+    item_table: ItemTable | None
 
     @classmethod
     def check(cls, config: DataConfig, storage: Location) -> "Preparation":
@@ -45,43 +47,86 @@ class Preparation:
         test = Log.open(config.test_path, config, "data.test_path") if config.test_path else None
         if test and (differing := log.columns.keys() ^ test.columns.keys()):
             raise InputError(f"Only one of data.path and data.test_path has a column for {', '.join(differing)}.")
-        files = [source.table.file for one in (log, test) if one for source in one.sources]
-        if shared := [name for name, count in Counter(map(str, files)).items() if count > 1]:
-            raise InputError(f"{shared[0]} is in both data.path and data.test_path.")
-        price_files, prices = price_table(config, log)
+        if test and (shared := {str(one.file) for one in log.files} & {str(one.file) for one in test.files}):
+            raise InputError(f"{min(shared)} is in both data.path and data.test_path.")
         mapping = ", ".join(f"{role}={name}" for role, name in log.columns.items())
-        logger.info("Columns: %s%s", mapping, f" (in {len(files)} files)" if len(files) > 1 else "")
-        if others := [name for name in log.sources[0].table.names if name not in log.columns.values()]:
+        logger.info("Columns: %s%s", mapping, f" (in {len(log.files)} files)" if len(log.files) > 1 else "")
+        if others := log.unused_columns:
             logger.info("Columns with no role: %s", shorten(", ".join(others), 200))
-        return cls(config, storage, log, test, prices, files + price_files)
+        return cls(config, storage, log, test, ItemTable.open(log))
 
     def shards(self, events_per_shard: int = EVENTS_PER_SHARD) -> Shards:
         """From the cache, which is keyed by content and settings, or else prepared on the running Ray."""
         stamps = self._stamps()
         settings = self.config.model_dump_json(exclude={"path", "test_path", "items_path"})
-        identity = [FORMAT, READER_VERSION, settings, len(self.log.sources), *map(content_digest, self.files)]
-        folder = self.storage / "shards" / hashlib.sha256(str(identity).encode()).hexdigest()[:24]
-        described = {
-            "source": self.config.path or "demo shop",
-            "synthetic": not self.config.path,
-            "columns": self.log.columns,
-            "context": Context(self.config.collapse_repeats),
-        }
-        if not (folder / "manifest.json").exists():
-            from rayrec.data.preparation.pipeline import write_shards  # a cached log is spared Ray Data's import
-
-            with ray_session():
-                require_shared(self.storage)
-                written = write_shards(self.log, self.test, self.prices, folder, events_per_shard)
-            if self._stamps() != stamps:
-                raise InputError("The log changed while it was being read. Run the command again.")
-            (folder / "manifest.json").write_json(ShardSummary(**described, **written).model_dump())
+        contents = [[(content_digest(one.file), one.partition) for one in files] for files in self._files]
+        identity = [FORMAT, READER_VERSION, settings, contents]
+        folder = self.storage / SHARDS / hashlib.sha256(str(identity).encode()).hexdigest()[:24]
+        if not _is_whole(folder):
+            with self._reader() as read, _attempt(folder) as attempt:
+                summary = write_shards(self.log, self.test, self.item_table, attempt, events_per_shard, read)
+                if self._stamps() != stamps:
+                    raise InputError("The log changed while it was being read. Run the command again.")
+                (folder / "manifest.json").write_json(summary.model_dump() | {"sizes": _sizes(attempt, folder)})
+        with suppress(OSError):  # a cache that is read-only still serves
+            (folder / "used").write(b"")
+        described = {"source": self.config.path or "demo shop", "synthetic": not self.config.path}
         summary = Shards.open(folder).summary.model_copy(update=described)
         empty = [part for part, queries in summary.queries.items() if not queries]
         if empty and self.config.split != "none":
             names = " and ".join(empty).replace("valid", "validation")
-            raise InputError(f"The {names} part has no event to predict. {SPLIT_ADVICE[self.config.split]}")
+            raise InputError(f"The {names} part has no event to predict. {self._split_advice()}")
         return Shards(folder, summary)
 
+    def sweep(self, kept: Collection[str], spare: int = SPARE_ENTRIES) -> None:
+        """Delete abandoned attempts, shards that no one has used lately, and the frames that they were made from.
+
+        `kept` has the names of shards' folders. Those stay, as do the `spare` latest others and all used in a day.
+        """
+        sweep(self.storage, kept, spare)
+
+    @property
+    def _files(self) -> list[list[Found]]:
+        return [table.files if table else [] for table in (self.log, self.test, self.item_table)]
+
+    @contextmanager
+    def _reader(self) -> Iterator[Read]:
+        from rayrec.data.preparation.pipeline import RayBlocks  # a cached log is spared Ray Data's import
+
+        with ray_session():
+            require_shared(self.storage)
+            yield RayBlocks.read
+
+    def _split_advice(self) -> str:
+        if self.test and self.log.cuts_when_idle:
+            return "If a user's test events continue their training events, set data.sessions=user."
+        return SPLIT_ADVICE[self.config.split]
+
     def _stamps(self) -> list[tuple[int, int]]:
-        return [(info.size, info.mtime_ns) for info in (file.info() for file in self.files)]
+        return [(info.size, info.mtime_ns) for info in (one.file.info() for files in self._files for one in files)]
+
+
+@contextmanager
+def _attempt(folder: Location) -> Iterator[Location]:
+    """A subfolder that no other command uses, and that is gone if this one fails."""
+    attempt = folder / uuid.uuid4().hex[:12]
+    try:
+        yield attempt
+    except BaseException:
+        with suppress(OSError):
+            remove_folder(attempt)
+        raise
+
+
+def _sizes(below: Location, folder: Location) -> dict[str, int]:
+    return {info.path[len(folder.path) + 1 :]: info.size for info in files_below(below)}
+
+
+def _is_whole(folder: Location) -> bool:
+    """Whether the manifest can be read, and every file that it lists has the size that it had when written."""
+    try:
+        Shards.open(folder)
+        recorded = read_document(folder / "manifest.json")["sizes"]
+    except (FileNotFoundError, InputError, KeyError):
+        return False
+    return recorded.items() <= _sizes(folder, folder).items()

@@ -1,11 +1,13 @@
-"""Recognising which column plays which role."""
+"""Recognising which column plays which role, by its name."""
 
 import re
 from collections.abc import Sequence
+from typing import get_args
 
 from rayrec.config.data import DataConfig, Role
-from rayrec.errors import InputError, unknown
+from rayrec.errors import InputError
 
+ROLES: tuple[Role, ...] = get_args(Role)
 USUAL_NAMES: dict[Role, str] = {
     "session": "session sessionid sessionno sessionkey sid usersession visit visitid invoiceno",
     "user": "user userid uid visitor visitorid customer customerid customerno clientid reviewerid",
@@ -15,6 +17,16 @@ USUAL_NAMES: dict[Role, str] = {
     "order": "order clickorder eventorder timeframe step seq",
     "event": "event eventtype eventname action actiontype type",
 }
+# For a role that no usual name fills, with `data.infer_columns`. An earlier name wins.
+LIKELY_NAMES: dict[Role, str] = {
+    "session": "gasessionid orderid basketid invoiceid invoice transactionid receiptid",
+    "visitor": "anonymousid userpseudoid fullvisitorid cookieid",
+    "item": "lineitemsku variantsku",
+    "time": "orderdate purchasedate transactiondate dt",
+    "price": "lineitemprice variantprice",
+    "quantity": "quantity qty lineitemquantity itemquantity",
+    "order": "addtocartorder linenumber lineno hitnumber",
+}
 
 
 def plain(name: str) -> str:
@@ -22,30 +34,21 @@ def plain(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
 
 
-def candidates(names: Sequence[str], role: Role, config: DataConfig) -> list[str]:
+def candidates(names: Sequence[str], role: Role, config: DataConfig, beside: str = "") -> list[str]:
+    """The columns that may play a role. Nested fields count if they lie in the object `beside`, or name an item."""
     given = getattr(config.columns, role)
-    if given is None:
-        return [name for name in names if plain(name) in USUAL_NAMES[role].split()]
-    return [name for name in names if given and name == given] or [
-        n for n in names if given and plain(n) == plain(given)
-    ]
+    if given is not None:
+        return [name for name in names if given and name == given] or _named(names, [plain(given)] if given else [])
+    usual, likely = USUAL_NAMES.get(role, "").split(), LIKELY_NAMES.get(role, "").split()
+    if (found := _named(names, usual)) or not config.infer_columns:
+        return found
+    found = next(filter(None, (_named(names, [name]) for name in likely)), [])
+    nested = [name for name in names if "." in name and (role == "item" or name.rpartition(".")[0] == beside)]
+    return found or [name for name in nested if plain(name.rpartition(".")[2]) in usual + likely]
 
 
-def assign_roles(names: Sequence[str], roles: Sequence[Role], config: DataConfig, file: str) -> dict[Role, str]:
-    """The column for each of `roles` that has one. Two candidates for a role are an error, never a guess."""
-    given = {role: candidates(names, role, config) for role in roles if getattr(config.columns, role)}
-    free = [name for name in names if not any(name in found for found in given.values())]
-    mapping = {}
-    for role in roles:
-        found = given[role] if role in given else candidates(free, role, config)
-        if len(found) > 1:
-            both = " and ".join(map(repr, found))
-            raise InputError(f"{file}: {both} could each be the {role} column. Choose with data.columns.{role}=NAME.")
-        if found:
-            mapping[role] = found[0]
-        elif role in given:
-            raise InputError(f"{file}: {unknown(f'{role} column', getattr(config.columns, role), names)}")
-    return mapping
+def is_inferred(name: str, role: Role, config: DataConfig) -> bool:
+    return not getattr(config.columns, role) and plain(name) not in USUAL_NAMES.get(role, "").split()
 
 
 def missing(role: str, names: Sequence[str], file: str) -> InputError:
@@ -54,3 +57,7 @@ def missing(role: str, names: Sequence[str], file: str) -> InputError:
         f"{file} has no {role} column among: {', '.join(names):.300}. "
         f"Name it with data.columns.{setting}=NAME, or give data.header=[...] if the file has no header."
     )
+
+
+def _named(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    return [name for name in names if plain(name) in wanted]

@@ -4,50 +4,68 @@ import difflib
 import hashlib
 import logging
 import re
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from textwrap import shorten
+from urllib.parse import unquote
 
 from pyarrow import fs
 
+from rayrec.data.reading.delta import DELTA_LOG, current_files
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
 COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
-UNREADABLE = (".xls", ".xlsx", ".zip", ".7z", ".xz")
-TABLES = (".csv", ".tsv", ".txt", ".dat", ".inter", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
+UNREADABLE = (".7z", ".xz", ".rar", ".tar", ".tgz")
+WORKBOOKS = (".xlsx", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt", ".dat", ".inter", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".zip", *WORKBOOKS)
+WILDCARD = re.compile(r"[*?\[]")
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def find_files(path: str, setting: str) -> list[Location]:
+@dataclass(frozen=True)
+class Found:
+    file: Location
+    partition: dict[str, str | None] = field(default_factory=dict)  # columns that are the same for all its rows
+
+
+def find_files(path: str, setting: str) -> list[Found]:
     """In natural order, so that `day2` comes before `day10`. A path that exists is never read as a glob."""
     where = Location.of(path)
-    kind = where.info().type
-    if kind == fs.FileType.File:
-        return [where]
-    if kind == fs.FileType.Directory:
-        # An archive is kept so that it is refused, and `clicks.csv.1` is a log too.
-        found = _walk(where)
-        files = [file for file in found if set(PurePosixPath(file.name.lower()).suffixes) & {*TABLES, *UNREADABLE}]
-        files = [file for file in files if suffix(file) == ".inter"] or files
-        if files and (others := sorted({file.name for file in found} - {file.name for file in files})):
-            logger.warning("%s: not reading %s. A glob reads any file.", setting, shorten(", ".join(others), 200))
-    else:
-        files = _glob(where)
-    if not files:
-        raise InputError(f"{setting}: {_why_nothing(where, kind)}")
-    paths = {file.path for file in files}
-    if twins := paths & {path + ending for path in paths for ending in COMPRESSED}:
+    if where.info().is_file:
+        return [Found(where)]
+    found = _in_folder(where, where, setting) or _glob(where, setting)
+    if not found:
+        raise InputError(f"{setting}: {_why_nothing(where)}")
+    paths = {one.file.path for one in found}
+    packed = {path + ending for path in paths for ending in (*COMPRESSED, ".zip")}
+    packed |= {str(PurePosixPath(path).with_suffix(".zip")) for path in paths if suffix(path) != ".zip"}
+    if twins := paths & packed:
         raise InputError(f"{setting}: {min(twins)} lies beside its unpacked copy. Name one of them, as with a glob.")
-    return sorted(
-        files, key=lambda file: [int(s) if i % 2 else s for i, s in enumerate(re.split("([0-9]+)", file.path))]
-    )
+    return found
 
 
-def suffix(file: Location) -> str:
+def files_below(folder: Location) -> list[fs.FileInfo]:
+    """One recursive listing, since an object store may not know that a folder exists."""
+    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True, allow_not_found=True))
+    return [info for info in found if info.is_file]
+
+
+def suffix(name: str) -> str:
     """The suffix that says what a file holds, behind any that says how it is compressed."""
-    name = PurePosixPath(file.name.lower())
-    return name.with_suffix("").suffix if name.suffix in COMPRESSED else name.suffix
+    path = PurePosixPath(name.lower())
+    return path.with_suffix("").suffix if path.suffix in COMPRESSED else path.suffix
+
+
+def is_table(name: str) -> bool:
+    """An unreadable archive counts, so that it is refused, and `clicks.csv.1` is a log too."""
+    return not set(PurePosixPath(name.lower()).suffixes).isdisjoint((*TABLES, *UNREADABLE))
+
+
+def natural_order(name: str) -> list[int | str]:
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split("([0-9]+)", name))]
 
 
 def content_digest(file: Location) -> str:
@@ -58,29 +76,45 @@ def content_digest(file: Location) -> str:
     return digest.hexdigest()
 
 
-def _walk(folder: Location) -> list[Location]:
-    """All files below a folder, but for hidden ones and markers such as `_SUCCESS`."""
-    found = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True, allow_not_found=True))
-    return [
-        folder.at(info.path) for info in found if info.is_file and not re.search("/[._]", info.path[len(folder.path) :])
-    ]
+def _in_folder(folder: Location, root: Location, setting: str) -> list[Found]:
+    """The tables below a folder, but for hidden files, markers such as `_SUCCESS` and spreadsheets' lock files."""
+    names = sorted((info.path[len(folder.path) :] for info in files_below(folder)), key=natural_order)
+    if any(re.search(r"/\.hoodie/|/metadata/.*\.metadata\.json$", name) for name in names):
+        raise InputError(f"{setting}: {folder} is an Iceberg or Hudi table, with replaced files. Export it as Parquet.")
+    deltas = dict.fromkeys(name.partition(f"/{DELTA_LOG}/")[0] for name in names if f"/{DELTA_LOG}/" in name)
+    found = [Found(*one) for name in deltas for one in current_files(folder.at(folder.path + name))]
+    inside_delta = tuple(f"{name}/" for name in deltas)
+    names = [name for name in names if not re.search("/[._~]", name) and not name.startswith(inside_delta)]
+    tables = [name for name in names if suffix(name) == ".inter"] or list(filter(is_table, names))
+    if tables and (others := sorted({name.rpartition("/")[2] for name in set(names) - set(tables)})):
+        logger.warning("%s: not reading %s. A glob reads any file.", setting, shorten(", ".join(others), 200))
+    return found + [_partitioned(folder.at(folder.path + name), root) for name in tables]
 
 
-def _glob(pattern: Location) -> list[Location]:
-    folder = pattern
-    while folder.info().type != fs.FileType.Directory and folder.parent.path != folder.path:
-        folder = folder.parent
-    rest = pattern.path[len(folder.path) :].lstrip("/")
-    if not re.search(r"[*?\[]", rest):
+def _partitioned(file: Location, root: Location) -> Found:
+    """A file with the values of the `key=value` folders between `root` and itself."""
+    folders = (name.partition("=") for name in file.path[len(root.path) :].split("/")[:-1])
+    values = {unquote(key): None if value == HIVE_NULL else unquote(value) for key, mark, value in folders if mark}
+    return Found(file, values)
+
+
+def _glob(pattern: Location, setting: str) -> list[Found]:
+    """The files that match or, if only folders do, the tables in those."""
+    root = pattern
+    while WILDCARD.search(root.path) and root.info().type != fs.FileType.Directory:
+        root = root.parent
+    if root.path == pattern.path:
         return []
-    matches = [folder]
-    for part in rest.split("/"):
+    matches = [root]
+    for part in pattern.path[len(root.path) :].lstrip("/").split("/"):
         folders = [match for match in matches if not match.info().is_file]
         if part == "**":
             matches = list({below.path: below for one in folders for below in _with_descendants(one)}.values())
         else:
             matches = [child for one in folders for child in one.children() if fnmatchcase(child.name, part)]
-    return [match for match in matches if match.info().is_file]
+    matches.sort(key=lambda match: natural_order(match.path))
+    files = [_partitioned(match, root) for match in matches if match.info().is_file]
+    return files or [one for folder in matches for one in _in_folder(folder, root, setting)]
 
 
 def _with_descendants(where: Location) -> list[Location]:
@@ -88,9 +122,9 @@ def _with_descendants(where: Location) -> list[Location]:
     return [where, *(below for child in children for below in _with_descendants(child))]
 
 
-def _why_nothing(where: Location, kind: fs.FileType) -> str:
-    if kind == fs.FileType.Directory:
+def _why_nothing(where: Location) -> str:
+    if where.info().type == fs.FileType.Directory or where.children():
         return f"{where} holds no file that ends in {', '.join(TABLES)}."
-    siblings = where.parent.children() if where.parent.info().type == fs.FileType.Directory else []
+    siblings = [] if where.parent.info().is_file else where.parent.children()
     nearest = difflib.get_close_matches(where.name, [sibling.name for sibling in siblings], n=1)
     return f"{where} does not exist." + (f" Did you mean {nearest[0]!r}?" if nearest else "")

@@ -1,5 +1,7 @@
 """DuckDB over Arrow tables, and users' text made safe for a query."""
 
+from collections.abc import Iterable
+
 import duckdb
 import pyarrow as pa
 
@@ -20,3 +22,8 @@ def quoted(name: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def listed(texts: Iterable[str]) -> str:
+    """What follows `IN`. With no texts, nothing is in it."""
+    return f"({', '.join(map(literal, texts)) or 'chr(0)'})"
