@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.common import Bench
 
 SPEED = ["training", "convergence", "journey", "preparation", "inference", "serving"]
-STUDIES = ["accuracy", "search", "scale", "ablations", "cuda"]
+STUDIES = ["accuracy", "search", "scale", "ablations", "cuda", "busy", "workers", "streaming", "refresh"]
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("data", type=Path)

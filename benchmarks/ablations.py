@@ -5,7 +5,6 @@ A variant is one trial of the product, with one setting changed from the model's
 
 from benchmarks.common import report
 from rayrec.artifacts.run import Run
-from rayrec.cluster.resources import Plan, cluster_nodes
 from rayrec.cluster.session import ray_session
 from rayrec.config.compose import settings_from
 from rayrec.data.preparation.cache import Preparation
@@ -66,9 +65,6 @@ def _trial(bench, model, log, change):
         values["data.valid_share"] = 0.1 / share
     settings, storage = settings_from(values), Location.of(bench.storage)
     run = Run(storage / "ablations" / f"{model} {' '.join(f'{key}={value}' for key, value in change.items())}")
-    shards, plan = (
-        Preparation.check(settings.data, storage).shards(),
-        Plan.for_nodes(cluster_nodes(), settings.resources, 1),
-    )
-    run_trials(run, spaces_for([model], settings, searched=False), shards, settings, 1, plan)
+    shards = Preparation.check(settings.data, storage).shards()
+    run_trials(run, spaces_for([model], settings, searched=False), shards, settings, 1)
     return run.records()[0]

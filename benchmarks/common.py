@@ -1,9 +1,13 @@
 """The public logs and their protocols, and small helpers for timing and printing."""
 
 import json
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 import rayrec
 from rayrec.config.compose import settings_from
@@ -11,7 +15,8 @@ from rayrec.config.settings import Settings
 from rayrec.data.preparation.cache import Preparation
 from rayrec.devices import CPU
 from rayrec.storage import Location
-from rayrec.training.trainer import Trainer, TrainingData
+from rayrec.training.feeds import InMemory
+from rayrec.training.trainer import Trainer
 from rayrec.tune.space import Space
 
 
@@ -47,14 +52,41 @@ class Bench:
         return replace(fold, held_out=known.at_most(queries))
 
 
+class PeakMemory:
+    """The time of a block, and the most private memory that this process and any of its children held in it.
+
+    The object store's pages are left out: all processes share them, and Ray spills them to disk.
+    """
+
+    def __enter__(self):
+        self.peaks, self.done, self.began = {"driver": 0, "task": 0}, threading.Event(), time.perf_counter()
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.seconds = time.perf_counter() - self.began
+        self.done.set()
+
+    def figures(self):
+        return {"seconds": self.seconds} | {f"{who}_mb": peak >> 20 for who, peak in self.peaks.items()}
+
+    def _watch(self):
+        driver = psutil.Process()
+        while not self.done.wait(0.25):
+            for process in [driver, *driver.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    who, memory = "driver" if process == driver else "task", process.memory_info()
+                    self.peaks[who] = max(self.peaks[who], memory.rss - memory.shared)
+
+
 def trainer_of(fold, name, pins, device=CPU):
     """A model's default recipe, ready for its first step, with no pre-training."""
     recipe = Space.load(name, Settings(), pins).default
     model = recipe.build(fold.catalogue.shape)
     model.observe(fold.train)
-    trainer = Trainer(model, TrainingData(fold.train, model.to(device), recipe.train.batch_size), recipe.train, seed=0)
+    trainer = Trainer(model, InMemory(fold.train, model.to(device), recipe.train.batch_size), recipe.train, seed=0)
     trainer.begin_epoch()
-    trainer.data.batches.shuffle()
+    trainer.feed.batches.shuffle()
     return trainer
 
 

@@ -70,7 +70,7 @@ def _measure(fold, name, device):
     return {
         "epoch_s": epoch_s,
         "valid_s": valid_s,
-        "train": trainer.data.batches.target_count / epoch_s,
+        "train": trainer.feed.batches.target_count / epoch_s,
         "evaluate": len(fold.held_out) / valid_s,
         "recall@20": valid["recall@20"],
         "same_ranks_as_cpu": agreement,

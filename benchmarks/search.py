@@ -4,7 +4,7 @@ import math
 
 from benchmarks.common import report
 from rayrec.artifacts.run import Run
-from rayrec.cluster.resources import Plan, cluster_nodes
+from rayrec.cluster.resources import Concurrency, demand_for
 from rayrec.cluster.session import ray_session
 from rayrec.config.compose import settings_from
 from rayrec.storage import Location
@@ -40,9 +40,6 @@ def run(bench, *seeds):
 def _search(bench, seed, label, budget, **options):
     """Only the trials: no refit and no test. A search that has already run is read back."""
     settings = settings_from({"seed": seed, "search": options})
-    run, plan = (
-        Run(Location.of(bench.storage / f"search-{label}-{seed}")),
-        Plan.for_nodes(cluster_nodes(), settings.resources, TRIALS),
-    )
-    run_trials(run, spaces_for(["sr_ian"], settings), bench.shards(LOG), settings, budget, plan)
-    return run.records(), plan.concurrency
+    run = Run(Location.of(bench.storage / f"search-{label}-{seed}"))
+    run_trials(run, spaces_for(["sr_ian"], settings), bench.shards(LOG), settings, budget)
+    return run.records(), Concurrency(demand_for(settings.resources, TRIALS))()

@@ -54,7 +54,7 @@ def run(bench, *only):
 def _rates(fold, name, pins, steps):
     """Batches are built inside the timing, and only real targets count."""
     trainer = trainer_of(fold, name, pins)
-    batches = trainer.data.batches
+    batches = trainer.feed.batches
 
     def train():
         for _ in range(steps):

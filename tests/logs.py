@@ -17,8 +17,9 @@ from rayrec.models import MODELS
 from rayrec.models.recipe import Recipe
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
+from rayrec.training.feeds import InMemory
 from rayrec.training.fitting import Fitting
-from rayrec.training.trainer import Trainer, TrainingData
+from rayrec.training.trainer import Trainer
 
 
 def sessions_of(clicks, days=None, prices=None, users=None):
@@ -83,7 +84,7 @@ def trainer_of(recipe, fold, device=CPU):
     torch.manual_seed(recipe.seed)
     model = recipe.build(fold.catalogue.shape)
     model.observe(fold.train)
-    data = TrainingData(fold.train, model.to(device), recipe.train.batch_size)
+    data = InMemory(fold.train, model.to(device), recipe.train.batch_size)
     trainer = Trainer(model, data, recipe.train, recipe.seed)
     trainer.begin_epoch()
     data.batches.shuffle()

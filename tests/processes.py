@@ -78,10 +78,13 @@ def ray_head(**changes):
     quick_drain = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3"}
     with background(
         [RAY, "start", "--head", "--block", "--num-cpus=2", *ports], RAY_ADDRESS=None, **quick_drain, **changes
-    ):
+    ) as process:
         wait_for(lambda: listens(dashboard))
         yield SimpleNamespace(
-            address=f"127.0.0.1:{port}", dashboard=f"http://127.0.0.1:{dashboard}", http_port=free_port()
+            address=f"127.0.0.1:{port}",
+            dashboard=f"http://127.0.0.1:{dashboard}",
+            http_port=free_port(),
+            pid=process.pid,
         )
 
 

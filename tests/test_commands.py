@@ -100,14 +100,14 @@ def test_evaluate_on_the_test_sessions_gives_the_summarys_metrics(finished, shop
     log = pd.read_csv(shop)
     newest = log.groupby("session_id")["timestamp"].max().sort_values(kind="stable").index[-200:]
     log[log["session_id"].isin(newest)].to_csv(tmp_path / "test.csv", index=False)
-    assert run(["evaluate", finished.path, f"data.path={tmp_path}/test.csv", "--json"]) == 0
+    assert run(["evaluate", f"{finished.path}/best", f"data.path={tmp_path}/test.csv", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["test"]["mrr@20"] == pytest.approx(finished.summary["test"]["mrr@20"])
     assert result["in_training_period"] < 0.02
 
 
 def test_evaluate_says_when_the_model_has_seen_the_log(finished, shop, capsys):
-    assert run(["evaluate", finished.path, f"data.path={shop}", "--json"]) == 0
+    assert run(["evaluate", f"{finished.path}/best", f"data.path={shop}", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["in_training_period"] == pytest.approx(0.9, abs=0.03)
 
 

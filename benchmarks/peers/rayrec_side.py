@@ -26,9 +26,9 @@ def journey(window, name):
     recipe = Recipe.of(name, {"model.max_length": window, "model.layers": 2})
     trainer = Fitting(recipe, fold.catalogue.shape, fold.train).trainer
     prepared = since_launch()
-    trainer.data.batches.shuffle()
+    trainer.feed.batches.shuffle()
     for _ in range(BATCHES):
-        trainer.step(trainer.data.batches)
+        trainer.step(trainer.feed.batches)
     Bundle(recipe, fold.catalogue, trainer.model).save(Location.of("bundle"))
     model = rayrec.load("bundle")
 

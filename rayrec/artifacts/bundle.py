@@ -6,7 +6,7 @@ one whole bundle, on an object store too.
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -34,6 +34,17 @@ MANIFEST = "manifest.json"
 CONTENT_FILE = re.compile(r"\w+-[0-9a-f]{16}\.(safetensors|parquet)")
 
 
+class Training(BaseModel, frozen=True):
+    """What a tested or refreshed bundle learned from, and how well."""
+
+    fingerprint: str = ""
+    events: int = 0
+    synthetic: bool = False
+    epochs: int = 0
+    score: float = 0  # the search's metric in the test: of the model alone, on items that it knew
+    events_when_retrained: int | None = None  # the log's size at the last training from nothing, if not `events`
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     model: str
@@ -44,7 +55,7 @@ class Manifest(BaseModel):
     context: Context = Context()
     exclude_seen: bool
     features: list[str] | None  # those that the reranker reads, if there is one
-    training: dict[str, Any]  # what it learned from and how it validated, for `refresh` and `/info`
+    training: Training
     files: dict[str, str]  # SHA-256 by content: "weights.safetensors" is stored as "weights-CHECKSUM.safetensors"
     stored: Document | None = Field(None, exclude=True)  # the file as it was read, before any migration
 
@@ -100,7 +111,7 @@ class Bundle:
     model: Model
     reranker: Reranker | None = None
     exclude_seen: bool = False
-    training: dict[str, Any] = field(default_factory=dict)
+    training: Training = Training()
 
     @property
     def pipeline(self) -> Pipeline:

@@ -1,20 +1,21 @@
 """A run's folder. Each finished trial is one small file, and these files are all that a resume needs."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from rayrec.artifacts import migrations
+from rayrec.artifacts import locks, migrations
 from rayrec.artifacts.bundle import MANIFEST, Bundle, Manifest, copy_bundle
+from rayrec.config.data import DataConfig
 from rayrec.config.settings import Settings
 from rayrec.errors import InputError
 from rayrec.formats import FORMAT, migrated, read_document
 from rayrec.storage import Location
+
+KEPT_VERSIONS, KEPT_SOURCES = 10, 3
 
 
 class Record(BaseModel):
@@ -28,6 +29,7 @@ class Record(BaseModel):
     valid: dict[str, Any] = {}  # all metrics at the best epoch
     error: str | None = None
     node: str | None = None
+    device: str | None = None
     seconds: float = 0  # spent training and evaluating
     elapsed: float = 0  # on the search's clock, when the trial ended
 
@@ -68,6 +70,14 @@ class RunConfig(BaseModel):
     split_fingerprint: str
 
 
+class Source(BaseModel):
+    """The log that one of the run's bundles learned from."""
+
+    data: DataConfig  # how its newest files were read
+    files_fingerprint: str  # of those files alone, which may be just the newest days
+    shards: str  # the folder, in the storage's cache, that has all its events
+
+
 @dataclass(frozen=True)
 class Run:
     folder: Location
@@ -85,16 +95,9 @@ class Run:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Keep a second command out. Object stores have no locks, so there this is left to the user."""
-        if self.folder.scheme:
-            yield
-            return
-        Path(self.folder.path).mkdir(parents=True, exist_ok=True)
-        with Path(self.folder.path, ".lock").open("w") as lock:
-            try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                raise InputError(f"Another command is working on {self.folder}.") from None
+        """Keep a second command out."""
+        with locks.exclusive(self.folder):
+            self.folder.remove_unfinished_writes()
             yield
 
     def records(self) -> list[Record]:
@@ -123,8 +126,35 @@ class Run:
         return bundle.save(self.folder / slot)
 
     def archive(self, slot: Literal["best", "live"]) -> None:
-        if (self.folder / slot / MANIFEST).exists():
-            copy_bundle(self.folder / slot, self.folder / "versions" / Manifest.read(self.folder / slot).version)
+        """Keep a copy in `versions/`, among the newest few. A damaged bundle is not worth keeping."""
+        try:
+            manifest = Manifest.read(self.folder / slot)
+            contents = manifest.read_files(self.folder / slot)
+        except InputError:
+            return
+        manifest.write(self.folder / "versions" / manifest.version, contents)
+        by_age = sorted((self.folder / "versions").children(), key=lambda one: -((one / MANIFEST).info().mtime_ns or 0))
+        for folder in by_age[KEPT_VERSIONS:]:
+            folder.remove()
+
+    def sources(self) -> dict[str, Source]:
+        """By the fingerprint that a bundle records, oldest first."""
+        file = self.folder / "sources.json"
+        return {key: Source(**source) for key, source in file.read_json().items()} if file.exists() else {}
+
+    def add_source(self, fingerprint: str, source: Source) -> None:
+        """The newest few are kept, and those of `best/` and `live/`."""
+        sources = {key: one for key, one in self.sources().items() if key != fingerprint} | {fingerprint: source}
+        kept = {*list(sources)[-KEPT_SOURCES:], self._fingerprint("best"), self._fingerprint("live")}
+        self.set_sources({key: one for key, one in sources.items() if key in kept})
+
+    def set_sources(self, sources: dict[str, Source]) -> None:
+        (self.folder / "sources.json").write_json({key: one.model_dump(mode="json") for key, one in sources.items()})
+
+    def current_source(self) -> Source | None:
+        """The current model's, or else the newest. A run of format 1 has none."""
+        sources = self.sources()
+        return sources.get(self._fingerprint("live")) or next(reversed(sources.values()), None)
 
     def summary(self) -> dict[str, Any]:
         file = self.folder / "summary.json"
@@ -141,3 +171,9 @@ class Run:
             return RunConfig(**migrated(read_document(file), migrations.RUN))
         except (ValidationError, KeyError):
             raise InputError(f"{file} is damaged.") from None
+
+    def _fingerprint(self, slot: Literal["best", "live"]) -> str:
+        try:
+            return Manifest.read(self.folder / slot).training.fingerprint
+        except InputError:
+            return ""

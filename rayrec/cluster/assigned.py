@@ -18,3 +18,7 @@ def claim_device(cpus: float, choice: str) -> torch.device:
             f"Ray assigned a GPU on {ray.util.get_node_ip_address()}, but torch {torch.__version__} cannot use it: "
             f"{str(error).splitlines()[0].rstrip('.')}. Mend the node's driver or torch, or set resources.device=cpu."
         ) from None
+
+
+def node_name() -> str:
+    return ray.get_runtime_context().get_node_id()[:8]

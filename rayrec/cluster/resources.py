@@ -1,54 +1,56 @@
-"""What a trial asks of the cluster."""
+"""What trials and stages ask of the cluster."""
 
-from dataclasses import dataclass
+import time
 
-import ray
-
+from rayrec.cluster import internals
+from rayrec.cluster.nodes import Demand, Node, alive_nodes, obtain, require, settled_nodes
 from rayrec.config.settings import ResourceConfig
-from rayrec.errors import InputError
 
 TRIALS_PER_GPU = 4
 MAX_THREADS = 8  # these models gain little from more
-MAX_NODES = 32  # of one kind, since an autoscaler's limit may be none
+LOOK_EVERY_S = 2
 
 
-@dataclass(frozen=True)
-class NodeKind:
-    cpus: float
-    gpus: float
-    count: int
+def demand_for(config: ResourceConfig, jobs: float) -> Demand:
+    """What each of `jobs` trials or stages asks for, once the cluster has nodes for one. It takes GPUs if it can."""
+    count, gpus = config.workers or 1, config.gpus
+    if gpus is None:
+        share = 1 if config.workers else 1 / TRIALS_PER_GPU
+        gpus = share if obtain(Demand(config.cpus or 1, share), config.wait_s) else 0
+    least = Demand(config.cpus or 1, gpus, count)
+    require(least, config.wait_s)
+    return least if config.cpus else share_free_cpus(least, settled_nodes(), jobs)
 
 
-@dataclass(frozen=True)
-class Plan:
-    cpus: float
-    gpus: float
-    concurrency: int
-    alone_cpus: float  # for a stage that has the cluster to itself
-    device: str
-
-    @classmethod
-    def for_nodes(cls, nodes: list[NodeKind], config: ResourceConfig, trials: float) -> "Plan":
-        gpus = config.gpus if config.gpus is not None else any(node.gpus for node in nodes) / TRIALS_PER_GPU
-        fitting = [node for node in nodes if node.gpus >= gpus and node.cpus >= (config.cpus or 1)]
-        if not fitting:
-            offers = "; ".join(sorted({f"{node.cpus:g} CPUs and {node.gpus:g} GPUs" for node in nodes}))
-            raise InputError(
-                f"No node has the {config.cpus or 1:g} CPUs and {gpus:g} GPUs of a trial. Nodes offer: {offers}."
-            )
-        widest = min(min(node.cpus for node in fitting), MAX_THREADS)
-        at_once = min(trials, sum(node.count * (node.gpus // gpus if gpus else node.cpus) for node in fitting))
-        cpus = config.cpus or max(min(sum(node.count * node.cpus for node in fitting) // at_once, widest // 1), 1)
-        slots = sum(node.count * min(node.cpus // cpus, node.gpus // gpus if gpus else node.cpus) for node in fitting)
-        return cls(cpus, gpus, int(slots), max(widest // 1, cpus), config.device)
+def share_free_cpus(least: Demand, nodes: list[Node], jobs: float) -> Demand:
+    """Only CPUs that are free count, since a replica holds its own for ever. With none free, it asks for none."""
+    free = [node.free_cpus for node in nodes if least.places_on(node)]
+    processes = min(jobs, least.slots(nodes)) * least.count
+    for cpus in range(MAX_THREADS, 1, -1):
+        if sum(offer // cpus for offer in free) >= processes:
+            return Demand(cpus, least.gpus, least.count)
+    for share in (1, 0.5, 0.25):
+        if sum(offer // share for offer in free) >= least.count:
+            return Demand(share, least.gpus, least.count)
+    return Demand(0, least.gpus, least.count)
 
 
-def cluster_nodes() -> list[NodeKind]:
-    """The nodes that an autoscaler may add, or else those that are there."""
-    scalable = ray._private.state.state.get_cluster_config()
-    if scalable and scalable.node_group_configs:
-        groups = [(group.resources, group.max_count) for group in scalable.node_group_configs]
-    else:
-        groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    counted = [(offer, MAX_NODES if count < 0 else min(count, MAX_NODES)) for offer, count in groups if count]
-    return [NodeKind(offer.get("CPU", 0), offer.get("GPU", 0), count) for offer, count in counted]
+class Concurrency:
+    """How many trials run or wait at once.
+
+    As many wait as can run, so an autoscaler doubles the cluster until it reports that it can add no more. Asking for
+    more at once would draw more trials that cannot learn from each other.
+    """
+
+    def __init__(self, demand: Demand) -> None:
+        self.demand, self.most_slots = demand, float("inf")
+        self.limit, self.looked = 1, -float("inf")
+
+    def __call__(self) -> int:
+        if time.monotonic() - self.looked > LOOK_EVERY_S:
+            autoscaler, slots = internals.autoscaler(), max(self.demand.slots(alive_nodes()), 1)
+            is_refused = any(request.get("GPU", 0) == self.demand.gpus for request in autoscaler.infeasible)
+            if not autoscaler.exists or (is_refused and not autoscaler.is_launching):
+                self.most_slots = slots
+            self.limit, self.looked = int(max(min(2 * slots, self.most_slots), slots)), time.monotonic()
+        return self.limit

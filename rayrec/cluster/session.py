@@ -16,6 +16,7 @@ from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
 
+JOB_FOLDERS = "/runtime_resources/working_dir_files/"
 PRIVATE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -49,18 +50,28 @@ def ray_session() -> Iterator[None]:
             stack.enter_context(subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True))
             logger.info("Started a private Ray. Dashboard: http://%s (token: ~/.ray/auth_token)", context.dashboard_url)
         else:
+            if os.environ["RAY_ADDRESS"].startswith(("http://", "https://")):
+                raise InputError(
+                    f"RAY_ADDRESS={os.environ['RAY_ADDRESS']} is a dashboard, which only takes jobs. Run this as "
+                    "`ray job submit -- python -m rayrec COMMAND …`, or on a node of the cluster with RAY_ADDRESS=auto."
+                )
             try:
                 ray.init(**options)
-            except ConnectionError as error:
+            except (ConnectionError, ValueError) as error:
                 raise InputError(f"No Ray answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from None
         stack.callback(ray.shutdown)
         yield
 
 
 def require_shared(storage: Location) -> None:
-    """Refuse a folder that another node of the cluster cannot see."""
+    """Refuse a folder that another node of the cluster cannot see, or that would not outlive the job."""
     import ray
 
+    if not storage.scheme and JOB_FOLDERS in storage.path:
+        raise InputError(
+            f"{storage} is inside this job's copy of its --working-dir, which Ray deletes. "
+            "Give an absolute path or a URI."
+        )
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     if storage.scheme or not others:
@@ -75,10 +86,22 @@ def require_shared(storage: Location) -> None:
     finally:
         probe.remove()
     if not all(seen):
-        raise InputError(
-            f"The node {others[seen.index(False)]['NodeManagerAddress']} cannot see {storage}. "
-            "On several nodes, set storage= or RAYREC_STORAGE to a shared folder or an s3:// or gs:// URI."
-        )
+        raise _unseen(others[seen.index(False)]["NodeManagerAddress"], storage)
+
+
+def require_visible(written: Location) -> None:
+    """On a node that may have joined since `require_shared`, refuse to go on unless the file is there."""
+    if not written.exists():
+        import ray
+
+        raise _unseen(ray.util.get_node_ip_address(), written.parent)
+
+
+def _unseen(node: str, folder: Location) -> InputError:
+    return InputError(
+        f"The node {node} cannot see {folder}. "
+        "On several nodes, set storage= or RAYREC_STORAGE to a shared folder or an s3:// or gs:// URI."
+    )
 
 
 @contextmanager

@@ -18,7 +18,10 @@ COMMANDS = {
     "serve": ("Put a run or bundle behind HTTP.", {"target": TARGET}),
     "recommend": ("Answer for the items given, or score the log at data.path to Parquet.", {"target": TARGET}),
     "evaluate": ("Metrics of a run or bundle on the log at data.path.", {"target": TARGET}),
-    "refresh": ("Retrain a run's winner on every event of its log, or of a newer one.", {"target": "a run's folder"}),
+    "refresh": (
+        "Teach a run's current model a newer log, or a file of just the new days.",
+        {"target": "a run's folder"},
+    ),
     "rollback": ("Serve the release before the current one again.", {}),
     "unavailable": ("Show or replace the list of items that are never served.", {}),
 }
@@ -55,7 +58,10 @@ def parser_for(command: str) -> Parser:
         )
         parser.add_argument("--output", default="recommendations", help="a new folder for the Parquet files")
     if command == "refresh":
-        parser.add_argument("--force", action="store_true", help="replace the live bundle even if the log looks worse")
+        parser.add_argument(
+            "--force", action="store_true", help="replace the current model even if it is damaged or better"
+        )
+        parser.add_argument("--retrain", action="store_true", help="train from nothing, with a new reranker")
     if command == "unavailable":
         parser.add_argument("--file", help="a text file with one item on each line")
         parser.add_argument("--clear", action="store_true", help="make every item available")

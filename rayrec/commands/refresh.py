@@ -8,7 +8,7 @@ from rayrec.errors import InputError
 from rayrec.serve.staging import stage
 from rayrec.storage import Location
 from rayrec.workflows.deploy import check_address, deploy, store_for
-from rayrec.workflows.refresh import refresh_run
+from rayrec.workflows.refresh import Refresh
 
 
 def main(options: Namespace) -> None:
@@ -21,10 +21,13 @@ def main(options: Namespace) -> None:
         raise InputError("refresh keeps the winning settings. To change model.* or train.*, use train or tune.")
     if settings.deploy:
         check_address(settings.serve)
-    live = refresh_run(run, settings, options.force)
-    output.print(f"Held-out {settings.search.metric} of the model alone, on items it knows: {live['score']:.2%}")
-    stages = "with" if live["reranked"] else "without"
-    output.print(f"Live: {run.folder / 'live'}, version {live['version']}, {stages} a reranker")
+    if (live := Refresh(run, settings, options.retrain, options.force).finish()) is None:
+        output.print(f"Up to date: the current model has learned all of {settings.data.path or 'the demo shop'}.")
+    else:
+        if scores := ", ".join(f"{name} {score:.2%}" for name, score in live.scores.items()):
+            output.print(f"Held-out {settings.search.metric} of the model alone: {scores}")
+        stages = "with" if live.is_reranked else "without"
+        output.print(f"Live: {run.folder / 'live'}, version {live.version}, {live.how}, {stages} a reranker")
     if settings.deploy:
         store = store_for(settings)
         deploy(store, stage(store, run.folder, settings.serve))

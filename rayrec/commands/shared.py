@@ -10,7 +10,7 @@ from rayrec.data.reading.log import Log
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
-INHERITED = ("data", "eval", "search", "rerank", "serve", "seed")
+INHERITED = ("data", "eval", "search", "rerank", "resources", "serve", "seed")
 
 
 def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
@@ -26,11 +26,7 @@ def other_log(words: Sequence[str], target: str) -> tuple[Settings, Preparation]
         raise InputError("Name the log with data.path=FILE.")
     settings = settings_of(words, target)
     data = settings.data
-    if (
-        data.split == "leave_one_out"
-        and not (log := Log.open(str(data.path), data)).cuts_when_idle
-        and log.key == "user"
-    ):
+    if data.split == "leave_one_out" and Log.open(str(data.path), data).keeps_users_whole:
         data = data.model_copy(update={"sessions": "user"})  # which the split implied, and `whole` drops the split
     return settings, Preparation.check(data.whole(), Location.of(settings.storage))
 
@@ -48,5 +44,7 @@ def _inherited(target: Location) -> dict[str, Any]:
     for run in (Run(target), Run(target.parent)):
         if run.exists():
             stored = run.config().settings.model_dump()
+            if source := run.current_source():
+                stored["data"] = source.data.model_dump()
             return {key: stored[key] for key in INHERITED} | {"storage": str(run.folder.parent)}
     return {}

@@ -2,14 +2,12 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
-from rayrec.artifacts.bundle import MANIFEST
 from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
 from rayrec.serve.staging import stage
 from rayrec.tune.tables import result_rows, results_table
 from rayrec.workflows.deploy import check_address, deploy, store_for
-from rayrec.workflows.refresh import refresh_run
 from rayrec.workflows.search import Search
 
 
@@ -25,8 +23,6 @@ def main(options: Namespace, searched: bool = True) -> None:
         if not settings.deploy:
             output.print(f"Next: rayrec serve {shlex.quote(str(run.folder))}")
             return
-        if not (run.folder / "live" / MANIFEST).exists():  # one that exists is this winner's, and may know a newer log
-            refresh_run(run, settings)
         store = store_for(settings)
         deploy(store, stage(store, run.folder, settings.serve))
 

@@ -33,7 +33,7 @@ class SearchConfig(Config):
     default_first: bool = True
     """Make each model's first trial its default configuration."""
     concurrency: PositiveInt | None = None
-    """Trials that run or wait at once. Waiting trials make an autoscaler add nodes."""
+    """Trials that run or wait at once. By default, what the cluster can run, or twice that while it can grow."""
 
     @field_validator("metric")
     @classmethod
@@ -45,9 +45,13 @@ class SearchConfig(Config):
 
 class ResourceConfig(Config):
     cpus: PositiveFloat | None = None
-    """CPUs, and threads, for a trial. By default the cluster's CPUs are shared out among the trials."""
+    """CPUs, and threads, for a trial. By default the CPUs that are free are shared out among the trials."""
     gpus: Annotated[float, Field(ge=0, le=1)] | None = None
-    """Share of a GPU for a trial. By default a quarter where the cluster has or can add GPUs."""
+    """Share of a GPU for a trial. Where the cluster has or can add GPUs, a quarter, or one for each worker."""
+    workers: PositiveInt | None = None
+    """Processes that train one model together, streaming the shards. `cpus` and `gpus` are then for each."""
+    wait_s: PositiveFloat = 1800
+    """How long to wait for nodes, or for resources that others hold."""
     device: Literal["auto", "cpu"] = "auto"
     """`auto` computes on the GPU that Ray assigned, and fails if torch cannot use it. `cpu` suits logical GPUs."""
 

@@ -95,3 +95,20 @@ class Rows:
             reveal_target_time,
             before_login if before_login.any() else None,
         )
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """One row for each session, from tables that are in the order of their parts."""
+    table = pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
+    identities = table["last_row"].to_numpy()
+    if len(np.unique(identities)) == len(table):
+        return table
+    order = np.argsort(identities, kind="stable")
+    table, opens = table.take(order), np.flatnonzero(np.diff(identities[order], prepend=-1))
+    offsets = offsets_of(lengths_of(table))[np.append(opens, len(table))].astype(np.int32)
+    columns = {name: table[name].take(opens) for name in ("session", "user", "last_row")} | {
+        "end": np.maximum.reduceat(table["end"].to_numpy(), opens),
+        "events": pa.ListArray.from_arrays(offsets, pc.list_flatten(table["events"]).combine_chunks()),
+        "before_login": np.add.reduceat(table["before_login"].fill_null(0).to_numpy(), opens, dtype=np.int32),
+    }
+    return pa.table(columns, schema=SCHEMA)

@@ -63,6 +63,18 @@ class Sessions:
         """The positions of all events that have an event before them."""
         return np.delete(np.arange(self.offsets[-1]), self.offsets[:-1])
 
+    def keeping(self, kept: np.ndarray) -> Self:
+        """Only the marked events, without the sessions that this empties."""
+        kept_before, starts = offsets_of(kept), self.offsets[:-1]
+        stays = np.diff(kept_before[self.offsets]) > 0
+        before_login = self.before_login
+        if before_login is not None:
+            before_login = (kept_before[starts + before_login] - kept_before[starts])[stays]
+        offsets = np.append(kept_before[starts[stays]], kept_before[-1])
+        return replace(
+            self, events=self.events[kept], offsets=offsets, users=self.users[stays], before_login=before_login
+        )
+
     def time_of_asking(self, targets: np.ndarray) -> np.ndarray:
         return self.events.times[targets if self.reveal_target_time else targets - 1]
 

@@ -4,6 +4,7 @@ A folder holds Parquet files with one row per session, and `manifest.json`, whic
 last. A sequence that the split cuts through has a row in several parts, with that part's events.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -23,6 +24,11 @@ from rayrec.storage import Location
 
 Part = Literal["train", "valid", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
+
+
+def number_of(part: Part | None) -> int:
+    """How many parts come before it. All come before `None`."""
+    return PARTS.index(part) if part else len(PARTS)
 
 
 class Finding(BaseModel):
@@ -89,8 +95,13 @@ class Shards:
 
     def fold(self, held_out: Part | None, reveal_target_time: bool = False) -> Fold:
         """Learn from the parts before `held_out`, or from all. Parts after it are not read."""
-        last = PARTS.index(held_out) if held_out else len(PARTS)
-        rows = self._read(PARTS[: last + 1])
+        return self.fold_of(self._read(PARTS[: number_of(held_out) + 1]), held_out, reveal_target_time)
+
+    def fold_of(
+        self, rows: Rows, held_out: Part | None, reveal_target_time: bool, items: Vocabulary | None = None
+    ) -> Fold:
+        """The same from some of the rows. The catalogue is `items`, or else the items that are learned from."""
+        last = number_of(held_out)
         parts, identities = (rows.session_columns[name].to_numpy() for name in ("part", "last_row"))
         is_learned = parts < last
         if self.summary.min_training_length > 1:
@@ -99,7 +110,7 @@ class Shards:
         is_asked = np.isin(identities, identities[parts == last])  # with their rows in earlier parts
         learned, asked = (rows.take(rows.session_order(among)) for among in (is_learned, is_asked))
         del rows
-        items, users = Vocabulary.of(learned.events.items), Vocabulary.of(learned.session_columns["user"])
+        items, users = items or Vocabulary.of(learned.events.items), Vocabulary.of(learned.session_columns["user"])
         train = learned.sessions(items, users, reveal_target_time)
         is_target = np.repeat(asked.session_columns["part"].to_numpy() == last, asked.lengths)
         if held_out in self.summary.asked_from:
@@ -123,6 +134,21 @@ class Shards:
         after_training = np.full_like(sessions.events.times, catalogue.last_time + 1)
         return replace(sessions, events=replace(sessions.events, times=after_training))
 
+    def without(self, part: Part) -> "Shards":
+        return self._with_files(self.summary.files | {part: []})
+
+    def blocks(self) -> list["Shards"]:
+        """Small shards that add up to these, each with a random sample of the sessions, whole."""
+        by_block: dict[str, dict[Part, list[str]]] = {}
+        for part, names in self.summary.files.items():
+            for name in names:  # PART-BLOCK.parquet
+                by_block.setdefault(name.rpartition("-")[2], {one: [] for one in PARTS})[part].append(name)
+        return [self._with_files(files) for files in by_block.values()]
+
+    def tables(self, parts: tuple[Part, ...] = PARTS) -> Iterator[tuple[int, pa.Table]]:
+        """Each file's rows, with the number of its part."""
+        return ((number_of(part), self.read_file(name)) for part in parts for name in self.summary.files[part])
+
     def read_file(self, name: str) -> pa.Table:
         try:
             content = pa.BufferReader((self.folder / name).read())
@@ -137,8 +163,10 @@ class Shards:
         return InputError(f"The shard {name} is {state}. Delete {self.folder}, and rayrec prepares the log again.")
 
     def _read(self, parts: tuple[Part, ...]) -> Rows:
-        files = self.summary.files
-        return Rows.of((number, self.read_file(name)) for number, part in enumerate(parts) for name in files[part])
+        return Rows.of(self.tables(parts))
+
+    def _with_files(self, files: dict[Part, list[str]]) -> "Shards":
+        return Shards(self.folder, self.summary.model_copy(update={"files": files}))
 
 
 def catalogue_of(train: Sessions, items: Vocabulary, users: Vocabulary, has_times: bool, context: Context) -> Catalogue:

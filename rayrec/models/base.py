@@ -129,6 +129,13 @@ class Network(Model):
         """How the item vectors are learned before the network is, if they are."""
         return None
 
+    def rows_in(self, former: Self, items: Tensor, users: Tensor) -> dict[str, Tensor]:
+        """For each table whose size follows the log, its rows' places in a model of an earlier log, or -1.
+
+        `items` and `users` have those places for this log's catalogue.
+        """
+        return {"items.weight": items}
+
     @property
     def device(self) -> torch.device:
         return self.items.weight.device

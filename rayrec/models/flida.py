@@ -1,6 +1,7 @@
 """Flida: local convolution, dates and cross-attention."""
 
 from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
@@ -114,6 +115,12 @@ class Flida(Network):
 
     def notes(self) -> list[str]:
         return ["The log has no times, so Flida runs as Flida-3."] if self.config.dates and not self.dated else []
+
+    def rows_in(self, former: Self, items: Tensor, users: Tensor) -> dict[str, Tensor]:
+        """A new date starts from the nearest earlier one."""
+        days = F.pad(self.days, (0, self.shape.days - len(self.days)), value=2**62)
+        dates = (torch.searchsorted(former.days.cpu(), days, right=True) - 1).clamp(min=0)
+        return super().rows_in(former, items, users) | ({"dates.weight": dates} if self.dated else {})
 
     def when(self, times: Tensor, positions: Tensor) -> Tensor:
         """The embedding of the nearest trained date that is not later, or of the position."""

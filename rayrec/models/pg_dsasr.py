@@ -1,8 +1,9 @@
 """PG-DSASR: price-guided dual attention inside a GRU."""
 
-from typing import Literal, cast
+from typing import Literal, Self, cast
 
 import torch
+import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -91,6 +92,10 @@ class PGDSASR(Network):
     def notes(self) -> list[str]:
         missing = self.config.price and not self.shape.has_prices
         return ["The log has no prices, so PG-DSASR runs as PG-DSASR-P."] if missing else []
+
+    def rows_in(self, former: Self, items: Tensor, users: Tensor) -> dict[str, Tensor]:
+        """A new user starts from the anonymous one's embedding."""
+        return super().rows_in(former, items, users) | {"users.weight": F.pad(users + 1, (1, 0), value=ANONYMOUS)}
 
     def encode(self, batch: Batch) -> Tensor:
         users = batch.users

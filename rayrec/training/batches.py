@@ -13,7 +13,6 @@ from rayrec.data.sessions import Histories, Sessions
 from rayrec.devices import on_device
 from rayrec.models.base import Network
 
-MIN_STEPS = 64
 BAND_COST = 100  # the calls for one more band take about as long as this many padded events
 
 
@@ -29,10 +28,6 @@ class Band(NamedTuple):
 class Step(NamedTuple):
     bands: list[Band]
     slots: Tensor  # the places, among all the bands' B × P, that are not padding in every step
-
-
-def steps_for(targets: int, batch_size: int) -> int:
-    return max(-(-targets // batch_size), MIN_STEPS)
 
 
 class BatchSource:

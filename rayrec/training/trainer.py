@@ -1,6 +1,6 @@
 """The training loop. It yields after each epoch, and the caller decides whether to go on."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 
@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from rayrec.config.training import TrainConfig
-from rayrec.data.sessions import Sessions
 from rayrec.devices import has_bfloat16
 from rayrec.models.base import Network
-from rayrec.training.batches import BatchSource, steps_for
+from rayrec.training.batches import BatchSource
 from rayrec.training.capture import CapturedStep
+from rayrec.training.feeds import Feed
 from rayrec.training.objective import Objective
 from rayrec.training.optimizers import Gradients, Optimizer
 from rayrec.training.threads import FreeCores
@@ -23,30 +23,13 @@ class Diverged(ArithmeticError):
     """The loss is no longer a number."""
 
 
-class TrainingData:
-    """Sessions that fit in memory, for one process."""
-
-    def __init__(self, sessions: Sessions, model: Network, batch_size: int) -> None:
-        self.popularity = np.bincount(sessions.events.items, minlength=model.shape.items)
-        targets = len(sessions.events.items) - len(sessions)
-        self.batches = BatchSource(sessions, model, steps_for(targets, batch_size))
-        self.steps = self.batches.steps
-
-    def epoch(self) -> Iterable[BatchSource]:
-        return [self.batches]
-
-    def combined(self, gradients: Gradients) -> Gradients:
-        """The gradients of the whole step, given those of this process's part of it."""
-        return gradients
-
-
 class Trainer:
     """Nothing is read back from the device within an epoch."""
 
-    def __init__(self, model: Network, data: TrainingData, config: TrainConfig, seed: int) -> None:
-        self.model, self.data, self.config, self.seed = model, data, config, seed
-        self.objective = Objective(model, config, data.popularity)
-        self.optimizer = Optimizer(model, config, data.steps)
+    def __init__(self, model: Network, feed: Feed, config: TrainConfig, seed: int) -> None:
+        self.model, self.feed, self.config, self.seed = model, feed, config, seed
+        self.objective = Objective(model, config, feed.popularity)
+        self.optimizer = Optimizer(model, config, feed.steps)
         self.bfloat16 = config.mixed_precision and has_bfloat16(model.device)
         self.epoch = 0  # how many are finished
         self.loss_sum = torch.zeros((), device=model.device)
@@ -57,32 +40,40 @@ class Trainer:
         while self.epoch < self.config.epochs:
             self.begin_epoch()
             with FreeCores() as cores:
-                for batches in self.data.epoch():
+                for batches in self.feed.epoch():
                     batches.shuffle()
                     step = self._runner(batches)
                     for _ in range(batches.steps):
                         step()
                         cores.adjust_threads()
-            loss, self.epoch = self.loss_sum.item() / self.data.steps, self.epoch + 1
+            loss, self.epoch = self.loss_sum.item() / self.feed.steps, self.epoch + 1
             if not np.isfinite(loss):
                 raise Diverged(f"The loss became {loss} in epoch {self.epoch}. Try a lower train.lr.")
             self.model.eval()
             yield loss
 
+    def finish(self) -> None:
+        for _ in self.epochs():
+            pass
+
     def begin_epoch(self) -> None:
         """An epoch's random draws follow from the seed and its number, so a restored trainer repeats them."""
-        torch.manual_seed(np.random.SeedSequence([self.seed, self.epoch]).generate_state(1)[0])
+        torch.manual_seed(np.random.SeedSequence([self.seed, self.epoch, self.feed.rank]).generate_state(1)[0])
         self.model.train()
         self.objective.shuffle()
         self.loss_sum.zero_()
 
     def step(self, batches: BatchSource) -> None:
+        loss, gradients = self.gradients(batches)
+        self.optimizer(self.feed.combined(gradients))
+        self.loss_sum += loss
+
+    def gradients(self, batches: BatchSource) -> tuple[Tensor, Gradients]:
+        """The next batch's loss and its gradients."""
         with self.optimizer.recording():
             with torch.autocast(self.model.device.type, torch.bfloat16) if self.bfloat16 else nullcontext():
                 loss = self.objective(batches.draw())
-            gradients = self.optimizer.gradients(loss)
-        self.optimizer(self.data.combined(gradients))
-        self.loss_sum += loss.detach()
+            return loss.detach(), self.optimizer.gradients(loss)
 
     def notes(self) -> list[str]:
         failure = self.captured and self.captured[1].failure

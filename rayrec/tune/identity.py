@@ -2,10 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rayrec.artifacts.run import Run, RunConfig
+from rayrec.config.data import FORMAT_1_READING
+from rayrec.config.settings import Settings
 from rayrec.errors import InputError
 from rayrec.storage import Location
 from rayrec.tune.space import spaces_for
@@ -15,16 +18,24 @@ SPLIT_SETTINGS = {"split", "valid_share", "test_share", "test_days", "train_shar
 
 def run_for(config: RunConfig, selection: str) -> Run:
     """The named run; or else the stored one that is the same search, or a new one."""
-    storage = Location.of(config.settings.storage)
-    if config.settings.name:
-        return Run(storage / config.settings.name)
-    label = selection.replace(",", "+").replace(" ", "")
+    settings = config.settings
     # A name's digest changes with the release that made it, so runs are matched by what they hold.
-    for folder in storage.children():
-        if folder.name.rpartition("-")[0] == label and _is_same_search(Run(folder), config):
-            return Run(folder)
+    for run, stored in _stored_runs(settings, selection):
+        if stored.fingerprint == config.fingerprint and _identity(stored) == _identity(config):
+            return run
     digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()[:8]
-    return Run(storage / f"{label}-{digest}")
+    return Run(Location.of(settings.storage) / (settings.name or f"{_label(selection)}-{digest}"))
+
+
+def with_format_1_reading(settings: Settings, selection: str) -> Settings | None:
+    """The settings, with the log read as format 1 read it, if they may continue a run that was begun so."""
+    data = settings.data
+    reading = {key: value for key, value in FORMAT_1_READING.items() if key not in data.model_fields_set}
+    for _, stored in _stored_runs(settings, selection):
+        is_same_log = settings.name or stored.settings.data.path == data.path
+        if is_same_log and FORMAT_1_READING.items() <= stored.settings.data.model_dump().items():
+            return settings.model_copy(update={"data": data.model_copy(update=reading)})
+    return None
 
 
 def continued(run: Run, config: RunConfig) -> RunConfig:
@@ -39,12 +50,20 @@ def continued(run: Run, config: RunConfig) -> RunConfig:
     return config.model_copy(update={"spaces": stored.spaces})
 
 
-def _is_same_search(run: Run, config: RunConfig) -> bool:
-    try:
-        stored = run.config()
-    except (InputError, FileNotFoundError):
-        return False
-    return stored.fingerprint == config.fingerprint and _identity(stored) == _identity(config)
+def _stored_runs(settings: Settings, selection: str) -> Iterator[tuple[Run, RunConfig]]:
+    """The named run, or else those that are named after the same models."""
+    storage = Location.of(settings.storage)
+    if settings.name:
+        folders = [storage / settings.name]
+    else:
+        folders = [one for one in storage.children() if one.name.rpartition("-")[0] == _label(selection)]
+    for run in map(Run, folders):
+        with suppress(InputError, OSError):
+            yield run, run.config()
+
+
+def _label(selection: str) -> str:
+    return selection.replace(",", "+").replace(" ", "")
 
 
 def _identity(config: RunConfig) -> dict[str, Any]:

@@ -1,22 +1,33 @@
 """A live table in a terminal, plain lines in a job log, and gauges for the Ray dashboard."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
-from ray import tune
+from ray import cloudpickle, tune
 from ray.util.metrics import Gauge
 from rich.live import Live
 from rich.table import Table
 
 from rayrec.artifacts.run import Record
+from rayrec.errors import cause_of, one_line
 from rayrec.tune.searcher import RunSearcher
+from rayrec.tune.trial import Report
 
 logger = logging.getLogger(__name__)
+
+
+def last_error(trial: Any) -> str:
+    """Tune pickles what a trial raised, and nothing for a lost process."""
+    if not trial.pickled_error_file:
+        return "Its process or node was lost."
+    return one_line(cause_of(cloudpickle.loads(Path(trial.pickled_error_file).read_bytes())))
 
 
 class Progress(tune.Callback):
     def __init__(self, searcher: RunSearcher, live: Live) -> None:
         self.searcher, self.live = searcher, live
+        self.notes: set[str] = set()
         self.reported = {record.number for record in searcher.records}
         tags = {"run": searcher.run.folder.name}
         self.finished = Gauge("rayrec_trials_finished", "Trials that have ended.", ("run",)).set_default_tags(tags)
@@ -28,10 +39,15 @@ class Progress(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        if result["curve"] and not self.live.console.is_terminal:
-            logger.info(
-                "  %s epoch %d: %s %.4f", trial, result["epoch"], self.searcher.config.metric, result["curve"][-1]
-            )
+        report = Report.of(result)
+        if report.curve and not self.live.console.is_terminal:
+            logger.info("  %s epoch %d: %s %.4f", trial, result["epoch"], self.searcher.config.metric, report.curve[-1])
+        for note in set(report.notes) - self.notes:
+            self.notes.add(note)
+            logger.info("%s: %s", trial, note)
+
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        logger.warning("%s is tried again in a new process, from its last epoch. %s", trial, last_error(trial))
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         records = self.searcher.records

@@ -6,6 +6,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
+from rayrec.tune.progress import last_error
 from rayrec.tune.searcher import RunSearcher
 
 REDUCTION_FACTOR = 8  # high, because the first epoch's score ranks trials almost as the last one's does
@@ -34,6 +35,10 @@ class PerModelASHA(FIFOScheduler):
         if self.searcher.out_of_time:
             return self.STOP
         return verdict if self.searcher.config.prune else self.CONTINUE
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        """Tune calls this, and only this, with the trial before it tells the searcher that all attempts failed."""
+        self.searcher.last_errors[trial.trial_id] = last_error(trial)
 
     def _ask(self, model: str, name: str, result: dict[str, Any]) -> str:
         trial: Any = SimpleNamespace(trial_id=name)

@@ -1,75 +1,126 @@
 """Running trials on Ray Tune until the budget is spent."""
 
 import logging
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from ray import tune
 from rich.live import Live
 
 from rayrec.artifacts.run import Run
-from rayrec.cluster.resources import Plan
+from rayrec.cluster.nodes import Demand, Wait, require
+from rayrec.cluster.resources import Concurrency, demand_for
 from rayrec.cluster.session import environment
 from rayrec.config.settings import Settings
 from rayrec.console import console
 from rayrec.data.shards import Shards
-from rayrec.errors import Failure
+from rayrec.data.streaming import sampled_fold
+from rayrec.errors import Failure, InputError
 from rayrec.tune.progress import Progress
 from rayrec.tune.scheduler import PerModelASHA
 from rayrec.tune.searcher import RunSearcher
 from rayrec.tune.space import Space
+from rayrec.tune.stages import RETRIES
 from rayrec.tune.trial import Trial
 
 logger = logging.getLogger(__name__)
-RETRIES = 3  # after a lost process or node
 
 
-def run_trials(
-    run: Run, spaces: Mapping[str, Space], shards: Shards, settings: Settings, budget: float, plan: Plan
-) -> None:
+class Watchdog(tune.Stopper, tune.Callback):
+    """Ends the search on an error that every trial would have, or when no trial can start."""
+
+    def __init__(self, searcher: RunSearcher, demand: Demand, limit_s: float) -> None:
+        self.searcher, self.demand, self.limit_s = searcher, demand, limit_s
+        self.wait: Wait | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles a stopper into every trial, which never uses it
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.searcher.fatal is not None
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if not self.searcher.running or any(trial.status == trial.RUNNING for trial in trials):
+            self.wait = None
+            return
+        self.wait = self.wait or Wait(f"{self.demand} to be free", self.limit_s, say_after_s=30)
+        try:
+            require(self.demand, self.limit_s)
+            self.wait.check()
+        except (InputError, Failure) as error:
+            self.searcher.fatal = error
+
+
+def run_trials(run: Run, spaces: Mapping[str, Space], shards: Shards, settings: Settings, budget: float) -> None:
     searcher = RunSearcher(run, spaces, settings, budget)
     run.keep_bundles(searcher.records)
     if searcher.upcoming_model() is None:
         return
-    concurrency = settings.search.concurrency or plan.concurrency
+    demand = demand_for(settings.resources, jobs=budget - len(searcher.records))
+    searcher.concurrency = (lambda: fixed) if (fixed := settings.search.concurrency or 0) else Concurrency(demand)
     logger.info(
-        "Searching %s: %d trials done, up to %d at once, each with %g CPUs and %g GPUs.",
-        *(", ".join(spaces), len(searcher.records), concurrency, plan.cpus, plan.gpus),
+        "Searching %s: %d trials done, up to %d at once, each with %s.",
+        *(", ".join(spaces), len(searcher.records), searcher.concurrency(), demand),
     )
-    fold = shards.fold("valid", settings.eval.reveal_target_time)
+    (run.folder / "scratch" / "searching").write(b"")
+    _tune(searcher, _trainable(run, shards, settings, demand), Watchdog(searcher, demand, settings.resources.wait_s))
+    if searcher.fatal:
+        raise searcher.fatal
+    if searcher.running or searcher.upcoming_model():
+        raise Failure("Ray Tune stopped before the budget was spent. Run the same command again to resume.")
+    (run.folder / "scratch").remove()
+
+
+def _trainable(run: Run, shards: Shards, settings: Settings, demand: Demand) -> Any:
+    shards, has_team = shards.without("test"), settings.resources.workers is not None
+    fold = (
+        sampled_fold(shards, "valid", settings.eval)
+        if has_team
+        else shards.fold("valid", settings.eval.reveal_target_time)
+    )
     fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
-    scratch = run.folder / "scratch"
-    trainable = tune.with_parameters(Trial, fold=fold, settings=settings, cache=scratch / "pretrained", cpus=plan.cpus)
+    given = {"fold": fold, "shards": shards, "settings": settings, "scratch": run.folder / "scratch", "demand": demand}
+    # A team's trial only waits for its workers, but Tune wants it to ask for something.
+    own = {"memory": 1 << 20} if has_team or not demand.bundle else demand.bundle
+    return tune.with_resources(tune.with_parameters(Trial, **given), tune.PlacementGroupFactory([own]))
+
+
+def _tune(searcher: RunSearcher, trainable: Any, watchdog: Watchdog) -> None:
     tune_settings = {
-        "TUNE_MAX_PENDING_TRIALS_PG": str(concurrency),  # by default one waits, which shows an autoscaler no demand
+        "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # by default one waits, which shows an autoscaler no demand
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would make `fit` return as if the search had ended
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
         "RAY_AIR_NEW_OUTPUT": "0",  # the newer reporter prints a banner even when told to be silent
     }
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    with environment(tune_settings), Live(console=console, transient=True) as live:
+    with (
+        environment(tune_settings),
+        Live(console=console, transient=True) as live,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         tune.Tuner(
-            tune.with_resources(trainable, {"cpu": plan.cpus, "gpu": plan.gpus}),
+            trainable,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=PerModelASHA(searcher),
                 num_samples=-1,
-                max_concurrent_trials=concurrency,
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.config["name"],
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="tune",
-                storage_path=scratch.path,
-                storage_filesystem=scratch.filesystem,
+                storage_path=folder,  # for Tune's own state, which is never restored
+                stop=watchdog,
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                callbacks=[Progress(searcher, live)],
+                callbacks=[Progress(searcher, live), watchdog],
                 verbose=0,
             ),
         ).fit()
-    if searcher.running or searcher.upcoming_model():
-        raise Failure("Ray Tune stopped before the budget was spent. Run the same command again to resume.")
-    scratch.remove()

@@ -1,8 +1,8 @@
 """Choosing the next trial: which model, and which point of its space."""
 
-import json
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import optuna
@@ -11,7 +11,9 @@ from ray.tune.search import Searcher
 
 from rayrec.artifacts.run import Record, Run
 from rayrec.config.settings import Settings
+from rayrec.errors import Failure, InputError
 from rayrec.tune.space import Space
+from rayrec.tune.trial import Report
 
 FAIR_START = 2  # trials that every model gets before results decide
 OPTIMISM = 0.15  # the gain, as a share of the best score, that a model with one trial is trusted to have left
@@ -65,6 +67,9 @@ class RunSearcher(Searcher):
         self.running: dict[str, Record] = {}
         self.began = time.monotonic() - max((record.elapsed for record in self.records), default=0)
         self.failures = 0
+        self.fatal: Exception | None = None
+        self.concurrency: Callable[[], float] = lambda: math.inf
+        self.last_errors: dict[str, str] = {}  # of trials that failed on every attempt
 
     @property
     def elapsed(self) -> float:
@@ -83,23 +88,30 @@ class RunSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if (name := self.upcoming_model()) is None:
             return Searcher.FINISHED
+        if len(self.running) >= self.concurrency():
+            return None
         number = min(set(range(len(self.records) + 1)) - {record.number for record in self.records})
         record = self.running[trial_id] = Record(number=number, model=name, point=self._point(name, number))
         self.records.append(record)
         recipe = self.spaces[name].recipe(record.point)
-        return {"name": record.name, "model": name, "values": recipe.values(), "bundle": str(self.run.scratch(record))}
+        return {"name": record.name, "model": name, "values": recipe.values()}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        record = self.running[trial_id]
-        record.curve, record.node, record.seconds = list(result["curve"]), result["node"], result["seconds"]
+        record, report = self.running[trial_id], Report.of(result)
+        record.curve, record.valid, record.error = report.curve, report.valid, report.error
+        record.node, record.device, record.seconds = report.node, report.device, result["seconds"]
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        report = Report.of(result) if result else Report()
+        if report.ends_search:  # the trial is not recorded, so it runs once the cause is mended
+            self.fatal = (InputError if report.ends_search == "InputError" else Failure)(report.error)
+            return
         if result:
             self.on_trial_result(trial_id, result)
-        record, outcome = self.running.pop(trial_id), result or {}
-        record.error = "Its process or node was lost on every attempt." if error else outcome.get("error")
-        record.state = "failed" if record.error else "completed" if outcome.get("finished") else "pruned"
-        record.valid, record.elapsed = json.loads(outcome.get("valid", "{}")), self.elapsed
+        record = self.running.pop(trial_id)
+        record.error = self.last_errors.pop(trial_id, "It failed on every attempt.") if error else report.error
+        record.state = "failed" if record.error else "completed" if report.finished else "pruned"
+        record.elapsed = self.elapsed
         self.failures += record.state == "failed"
         self.run.add(record)
         self.run.keep_bundles(self.records)

@@ -1,44 +1,73 @@
 """One trial: train, validate after each epoch, and leave the best epoch as a bundle."""
 
-import copy
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import ray
 from ray import tune
+from torch import Tensor
 
 from rayrec.artifacts.bundle import Bundle
-from rayrec.cluster.assigned import claim_device
+from rayrec.cluster.assigned import claim_device, node_name
+from rayrec.cluster.nodes import Demand
+from rayrec.cluster.session import require_visible
 from rayrec.config.settings import Settings
-from rayrec.data.shards import Fold
+from rayrec.data.shards import Fold, Shards
+from rayrec.errors import Failure, InputError, one_line
 from rayrec.evaluation.metrics import scorecard
 from rayrec.evaluation.ranks import rank_targets
-from rayrec.models.base import load_weights
+from rayrec.models.base import Model, load_weights
 from rayrec.models.recipe import Recipe
-from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
-from rayrec.training.fitting import Fitting
+from rayrec.training.checkpoints import Checkpoint
+from rayrec.training.trainer import Diverged
+from rayrec.tune.workers import Worker, on_team
+
+
+@dataclass(frozen=True)
+class Report:
+    """A trial so far."""
+
+    curve: list[float] = field(default_factory=list)
+    valid: dict[str, Any] = field(default_factory=dict)  # at the best epoch
+    finished: bool = False
+    node: str | None = None
+    device: str | None = None
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None  # which would only happen again
+    ends_search: str | None = None  # the kind of error, if every trial would have it
+
+    @classmethod
+    def of(cls, result: dict[str, Any]) -> "Report":
+        return cls(**json.loads(result["report"]))
 
 
 class Trial(tune.Trainable):
-    """Its fold is all the data that a trial can reach, and holds no test event."""
+    """It can reach its fold and the shards before the test, and nothing else.
 
-    def setup(self, config: dict[str, Any], fold: Fold, settings: Settings, cache: Location, cpus: float) -> None:
-        self.fold, self.settings, self.cache, self.device = (
-            fold,
-            settings,
-            cache,
-            claim_device(cpus, settings.resources.device),
-        )
+    An error that may pass, or that may have broken the process, is raised. Tune then ends this actor, and retries the
+    trial in another.
+    """
+
+    def setup(
+        self, config: dict[str, Any], fold: Fold, shards: Shards, settings: Settings, scratch: Location, demand: Demand
+    ) -> None:
+        self.fold, self.shards, self.settings, self.scratch, self.demand = fold, shards, settings, scratch, demand
+        self.reports = self._reports(config)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.curve: list[float] = []
-        self.seconds, self.epochs = 0.0, self._epochs(new_config)
+        self.reports.close()
+        self.report, self.seconds, self.reports = Report(), 0.0, self._reports(new_config)
         return True
+
+    def cleanup(self) -> None:
+        self.reports.close()
 
     def __repr__(self) -> str:
         return getattr(self, "config", {}).get("name", "Trial")  # the actor's name in the dashboard
@@ -46,35 +75,62 @@ class Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         began = time.monotonic()
         try:
-            result = next(self.epochs)
-        except Exception as error:  # divergence and running out of memory would only happen again on a retry
-            result = {"error": f"{type(error).__name__}: {error}"}
+            self.report = next(self.reports)
+        except Diverged as error:
+            self.report = replace(self.report, error=one_line(error))
+        except (InputError, Failure) as error:
+            self.report = replace(self.report, error=str(error), ends_search=type(error).__name__)
         self.seconds += time.monotonic() - began
-        return result | {
-            "done": "error" in result or result["finished"],
-            "score": max(self.curve, default=0.0),
-            "epoch": len(self.curve),
-            "curve": tuple(self.curve),
+        return {
+            "report": json.dumps(asdict(self.report)),  # as text, since Tune flattens dicts
+            "done": self.report.finished or self.report.error is not None,
+            "score": max(self.report.curve, default=0.0),
+            "epoch": len(self.report.curve),
             "seconds": self.seconds,
-            "node": ray.get_runtime_context().get_node_id()[:8],
         }
 
-    def _epochs(self, config: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        settings, catalogue, queries = self.settings, self.fold.catalogue, self.fold.held_out
-        recipe = Recipe.of(config["model"], config["values"], settings.seed)
-        unseen = settings.eval.exclude_seen
-        for model in Fitting(recipe, catalogue.shape, self.fold.train, self.device, self.cache):
-            ranks = rank_targets(Pipeline(model, catalogue.popularity, None, unseen), queries, Filter(unseen))
-            valid = scorecard(ranks, queries.sessions)
-            if valid[settings.search.metric] > max(self.curve, default=-1):
-                best, best_valid, waited = copy.deepcopy(model.state_dict()), valid, 0
-            else:
-                waited += 1
-            self.curve.append(valid[settings.search.metric])
-            finished = len(self.curve) == recipe.epochs or waited == recipe.train.patience
-            if finished:
-                load_weights(model, best)
-                Bundle(recipe, catalogue, model, exclude_seen=settings.eval.exclude_seen).save(
-                    Location.of(config["bundle"])
-                )
-            yield {"valid": json.dumps(best_valid), "finished": finished}  # as text, since Tune flattens dicts
+    def _reports(self, config: dict[str, Any]) -> Generator[Report, None, None]:
+        settings, recipe = self.settings, Recipe.of(config["model"], config["values"], self.settings.seed)
+        folder = self.scratch / config["name"]
+        if settings.resources.workers:
+            work = partial(_on_shared_fold, recipe, ray.put(self.fold), folder)
+            yield from on_team(work, self.demand, settings, self.shards, "valid")
+        else:
+            worker = Worker(claim_device(self.demand.cpus, settings.resources.device), settings)
+            yield from epochs(recipe, self.fold, folder, worker)
+
+
+def _on_shared_fold(recipe: Recipe, fold: Any, folder: Location, worker: Worker) -> Iterator[Report]:
+    return epochs(recipe, ray.get(fold), folder, worker)
+
+
+def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iterator[Report]:
+    """A report after each epoch, continuing from any checkpoint in `folder`. The bundle is there before the last."""
+    require_visible(folder.parent / "searching")
+    metric, exclude_seen = worker.settings.search.metric, worker.settings.eval.exclude_seen
+    fitting = worker.fitting(recipe, fold, cache=folder.parent / "pretrained")
+    bundle = Bundle(recipe, fold.catalogue, fitting.model, exclude_seen=exclude_seen)
+    checkpoint = Checkpoint(folder, (recipe, worker.settings.resources.workers), writes=worker.leads)
+    curve, best_valid, best_weights = checkpoint.restore(fitting.trainer) or ([], {}, None)
+    best_weights = best_weights or (_weights_of(fitting.model) if curve else None)
+    for model in fitting:
+        ranks = rank_targets(bundle.pipeline, fold.held_out, Filter(exclude_seen))
+        valid = worker.agree(scorecard(ranks, fold.held_out.sessions))
+        is_best = valid[metric] > max(curve, default=-1)
+        curve = [*curve, valid[metric]]
+        waited = len(curve) - 1 - curve.index(max(curve))
+        finished = len(curve) == recipe.epochs or waited == recipe.train.patience
+        if is_best:
+            best_valid, best_weights = valid, None  # they are the model's own, until it trains on
+        if not finished:
+            checkpoint.save(fitting.trainer, (curve, best_valid, best_weights))
+            best_weights = best_weights or _weights_of(model)
+        elif worker.leads:
+            if best_weights:
+                load_weights(model, best_weights)
+            bundle.save(folder)
+        yield Report(curve, best_valid, finished, node_name(), model.device.type, fitting.notes())
+
+
+def _weights_of(model: Model) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}

@@ -3,18 +3,21 @@
 import logging
 import math
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from rayrec.artifacts.bundle import MANIFEST
-from rayrec.artifacts.run import Record, Run, RunConfig, leaders
+from rayrec.artifacts.run import Record, Run, RunConfig, Source, leaders
 from rayrec.cluster.session import ray_session, require_shared
 from rayrec.config.settings import Settings
 from rayrec.data.preparation.cache import Preparation
+from rayrec.data.shards import Shards
 from rayrec.errors import Failure, InputError
 from rayrec.models import model_names
 from rayrec.storage import Location
-from rayrec.tune.identity import continued, run_for
+from rayrec.tune.identity import continued, run_for, with_format_1_reading
 from rayrec.tune.space import spaces_for
+from rayrec.workflows.refresh import Refresh, shards_of, sweep_shards
 
 logger = logging.getLogger(__name__)
 DEFAULT_TRIALS, TRIALS_PER_MODEL = 24, 3
@@ -36,54 +39,85 @@ class Search:
             raise InputError(f"search.trials={self.budget} is too few for {models} models: each needs a trial.")
         if settings.data.split == "none":
             raise InputError("data.split=none leaves nothing to validate on. Use temporal, last_days or leave_one_out.")
-        self.preparation = Preparation.check(settings.data, Location.of(settings.storage))
+        self.storage = Location.of(settings.storage)
+        self.earlier_reading = with_format_1_reading(settings, selection)
+        self.preparation = Preparation.check((self.earlier_reading or settings).data, self.storage)
 
     def finish(self) -> Run:
-        """Prepare, search, refit, test and report, skipping whatever an earlier attempt has done."""
-        from rayrec.cluster.resources import Plan, cluster_nodes
-        from rayrec.tune.report import write_report  # these import Ray, which a typo should not wait for
-        from rayrec.tune.search import run_trials
-        from rayrec.tune.stages import refit_and_test, run_stage
-
-        settings = self.settings
+        """Prepare, search, refit, test, catch up and report, skipping whatever an earlier attempt has done."""
         with ray_session():
-            plan = Plan.for_nodes(cluster_nodes(), settings.resources, self.budget)
-            require_shared(Location.of(settings.storage))
-            shards = self.preparation.shards()
-            config = RunConfig(
-                settings=settings,
-                spaces={name: space.stored() for name, space in self.spaces.items()},
-                fingerprint=shards.summary.fingerprint,
-                split_fingerprint=shards.summary.split_fingerprint,
-            )
-            run = run_for(config, self.selection)
+            require_shared(self.storage)
+            run, config, shards = self._find_run()
             logger.info("Data: %s\nRun: %s", shards.summary.one_line(), run.folder)
             with run.exclusive():
                 run.begin(config := continued(run, config))
+                self.settings = config.settings
                 self.spaces = {name: space.as_in(config.spaces[name]) for name, space in self.spaces.items()}
-                run.update_summary(status="running", metric=settings.search.metric)
-                status = "interrupted"
+                run.update_summary(status="running", metric=self.settings.search.metric)
+                status = "failed"
                 try:
-                    run_trials(run, self.spaces, shards, settings, self.budget, plan)
-                    records = run.records()
-                    if not leaders(records):
-                        status = "failed"
-                        raise Failure(f"All {len(records)} trials failed. The first cause: {records[0].error}")
-                    winner = leaders(records)[0]
-                    if run.summary().get("trial") != winner.name:
-                        logger.info("%s wins on validation. Refitting and testing it.", winner.name)
-                        tested = run_stage(refit_and_test, plan, run, winner, shards, settings)
-                        _retire_live(run)
-                        run.update_summary(**self._winner(winner), **tested)
-                    data = shards.summary.model_dump(exclude={"files", "format"})
-                    summary = run.update_summary(
-                        data=data, leaderboard=[self._winner(record) for record in leaders(records)]
-                    )
-                    write_report(run, summary | {"trials": _counts(records)}, self.spaces, records)
+                    self._work_on(run, shards)
                     status = "finished"
+                except KeyboardInterrupt:
+                    status = "interrupted"
+                    raise
                 finally:
                     run.update_summary(status=status, trials=_counts(run.records()))
+        sweep_shards(self.storage)
         return run
+
+    def _find_run(self) -> tuple[Run, RunConfig, Shards]:
+        settings, shards = self.earlier_reading or self.settings, self.preparation.shards()
+        config = RunConfig(
+            settings=settings,
+            spaces={name: space.stored() for name, space in self.spaces.items()},
+            fingerprint=shards.summary.fingerprint,
+            split_fingerprint=shards.summary.split_fingerprint,
+        )
+        run = run_for(config, self.selection)
+        if self.earlier_reading and not run.exists():  # the log has changed, so this is a new search
+            self.earlier_reading, self.preparation = None, Preparation.check(self.settings.data, self.storage)
+            return self._find_run()
+        return run, config, shards
+
+    def _work_on(self, run: Run, shards: Shards) -> None:
+        from rayrec.tune.report import write_report  # these import Ray, which a typo should not wait for
+        from rayrec.tune.search import run_trials
+
+        run_trials(run, self.spaces, shards, self.settings, self.budget)
+        records = run.records()
+        if not leaders(records):
+            raise Failure(f"All {len(records)} trials failed. The first cause: {records[0].error}")
+        self._finish_winner(run, leaders(records)[0], shards)
+        data = shards.summary.model_dump(exclude={"files", "format"})
+        summary = run.update_summary(data=data, leaderboard=[self._winner(record) for record in leaders(records)])
+        write_report(run, summary | {"trials": _counts(records)}, self.spaces, records)
+
+    def _finish_winner(self, run: Run, winner: Record, shards: Shards) -> None:
+        from rayrec.tune.stages import run_stage
+        from rayrec.workflows.refit import refit_and_test
+        from rayrec.workflows.updating import catch_up_with_test
+
+        settings, fingerprint = self.settings, shards.summary.fingerprint
+        if run.summary().get("trial") != winner.name:
+            logger.info("%s wins on validation. Refitting and testing it.", winner.name)
+            run.update_summary(test_reads=run.summary()["test_reads"] + 1)
+            tested = run_stage("refit_and_test", partial(refit_and_test, run, winner, shards), settings, shards, "test")
+            _retire_live(run)
+            run.update_summary(**self._winner(winner), **tested)
+            (run.folder / "scratch").remove()
+        if (run.folder / "live" / MANIFEST).exists():
+            return
+        newest = run.current_source()  # which a former winner may have been refreshed with
+        if newest and newest.files_fingerprint != fingerprint and (refreshed := shards_of(newest, self.storage)):
+            Refresh(run, settings, force=True).learn("best", refreshed, newest)
+            return
+        run.add_source(
+            fingerprint, Source(data=settings.data, files_fingerprint=fingerprint, shards=shards.folder.name)
+        )
+        if not settings.data.test_path:
+            logger.info("Bringing the tested model up to date with the newest events.")
+            run_stage("catch_up", partial(catch_up_with_test, run, shards), settings, shards, None)
 
     def _winner(self, record: Record) -> dict[str, Any]:
         recipe = self.spaces[record.model].recipe(record.point)

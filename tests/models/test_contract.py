@@ -110,7 +110,7 @@ def test_every_parameter_meant_to_learn_gets_a_gradient(name, settings):
     recipe = small_recipe(name, **settings)
     fold = fold_of(sessions_of(np.random.default_rng(0).integers(6, size=(400, 6))), items=40)  # graphs that branch
     trainer = trainer_of(recipe, fold)
-    trainer.objective(trainer.data.batches.draw()).backward()
+    trainer.objective(trainer.feed.batches.draw()).backward()
     idle = [
         key for key, w in trainer.model.named_parameters() if w.requires_grad and (w.grad is None or not w.grad.any())
     ]

@@ -45,7 +45,7 @@ def traced_steps(trainer, count):
     traces = [Trace() for _ in range(count)]
     for trace in traces:
         with trace:
-            trainer.step(trainer.data.batches)
+            trainer.step(trainer.feed.batches)
     return traces
 
 
@@ -60,7 +60,7 @@ def test_a_step_reads_nothing_back_takes_nothing_from_the_host_and_never_changes
 @pytest.mark.parametrize("name", NETWORKS)
 def test_an_epoch_on_a_cpu_has_at_most_four_shapes(name):
     clicks = [np.arange(length) for length in np.random.default_rng(0).geometric(0.2, 20_000).clip(2, 40)]
-    source = trainer_of(small_recipe(name, max_length=20), fold_of(sessions_of(clicks), 40)).data.batches
+    source = trainer_of(small_recipe(name, max_length=20), fold_of(sessions_of(clicks), 40)).feed.batches
     shapes = {band.batch.items.shape for _ in range(source.steps) for band in source.draw().bands}
     assert 1 < len(shapes) <= 4
 

@@ -69,7 +69,7 @@ def test_the_sampling_correction_makes_the_sampled_loss_estimate_the_full_one():
 @pytest.mark.parametrize(("name", "loss"), list(itertools.product(["sr_ian", "pg_dsasr"], ["sampled", "full"])))
 def test_the_looked_up_rows_gradients_add_up_to_the_tables(name, loss):
     trainer = trainer_of(small_recipe(name, train_loss=loss, train_negatives=10), FOLD)
-    step, optimizer = trainer.data.batches.draw(), trainer.optimizer
+    step, optimizer = trainer.feed.batches.draw(), trainer.optimizer
     torch.manual_seed(0)
     plain = torch.autograd.grad(trainer.objective(step), [table.weight for table in optimizer.tables])
     torch.manual_seed(0)

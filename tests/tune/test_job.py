@@ -17,7 +17,6 @@ from rayrec.errors import Failure
 from rayrec.storage import Location
 from rayrec.tune.report import report_html, trials_csv
 from rayrec.tune.space import spaces_for
-from tests import processes
 
 pytestmark = pytest.mark.usefixtures("head")
 SMALL = {"train.epochs": 1, "model.dim": 16, "rerank.enabled": False}
@@ -40,6 +39,7 @@ def test_a_run_holds_its_results(finished):
     assert summary["test"]["queries"] == summary["data"]["queries"]["test"]
     assert {rayrec.load(bundle).model for bundle in (folder / "models").iterdir()} == {"sr_ian", "pg_dsasr", "popular"}
     assert not (folder / "scratch").exists()
+    assert summary["device"] == "cpu"
     studies = optuna.get_all_study_summaries(JournalStorage(JournalFileBackend(str(folder / "optuna.log"))))
     assert sum(study.n_trials for study in studies) == 6
 
@@ -62,10 +62,11 @@ def test_other_test_labels_leave_the_chosen_trial_unchanged(shop, tmp_path):
     for name, labels in (("real", test), ("other", test.assign(item_id=test["item_id"].to_numpy()[::-1]))):
         labels.to_csv(tmp_path / name, index=False)
         budget = {"data.test_path": tmp_path / name, "search.trials": 3, "search.concurrency": 1}
-        summaries.append(rayrec.search(train, "fpmc", SMALL | budget).summary)
+        summaries.append((result := rayrec.search(train, "fpmc", SMALL | budget)).summary)
     real, other = summaries
     assert (real["trial"], real["params"], real["valid"]) == (other["trial"], other["params"], other["valid"])
     assert real["test"]["mrr@20"] != other["test"]["mrr@20"]
+    assert rayrec.load(result).bundle.catalogue.popularity.sum() == len(train)  # nothing has trained on the test
 
 
 def test_the_same_command_resumes_and_a_changed_one_is_refused(finished, shop, tmp_path):
@@ -95,32 +96,6 @@ def test_if_all_trials_fail_the_first_cause_is_shown(shop):
     with pytest.raises(Failure, match=r"All 2 trials failed\. The first cause: Diverged"):
         rayrec.search(shop, "fpmc", SMALL | diverging)
     assert Run(Location.of(Settings().storage) / "diverging").summary()["status"] == "failed"
-
-
-def test_refresh_learns_new_items_and_refuses_a_worse_log(shop, tmp_path):
-    log = pd.read_csv(shop)
-    run = Path(rayrec.fit(log[log["session_id"] <= 1500], "item_knn").path)
-    tested = rayrec.load(run).version
-    newer = log.assign(
-        item_id=log["item_id"].mask((log["session_id"] > 1900) & log.duplicated("session_id"), "novelty")
-    )
-    logs = {
-        "newer": newer,
-        "truncated": log[:2000],
-        "scrambled": log.assign(item_id=log["item_id"].sample(frac=1, random_state=0).to_numpy()),
-    }
-    for name, frame in logs.items():
-        frame.to_csv(tmp_path / f"{name}.csv", index=False)
-
-    processes.rayrec("refresh", run, f"data.path={tmp_path}/newer.csv")
-    live = rayrec.load(run)
-    assert live.recommend(["novelty"]).items[0].id == "novelty"
-    assert rayrec.load(run / "best").version == tested != live.version
-    for name, reason in (("truncated", "2,000 events"), ("scrambled", "on held-out sessions")):
-        assert reason in processes.rayrec("refresh", run, f"data.path={tmp_path}/{name}.csv", status=2).stderr
-    assert rayrec.load(run).version == live.version
-    processes.rayrec("refresh", run, f"data.path={tmp_path}/truncated.csv", "--force")
-    assert rayrec.load(run).version != rayrec.load(run / "versions" / live.version).version
 
 
 @pytest.mark.slow

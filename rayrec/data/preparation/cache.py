@@ -55,6 +55,19 @@ class Preparation:
             logger.info("Columns with no role: %s", shorten(", ".join(others), 200))
         return cls(config, storage, log, test, ItemTable.open(log))
 
+    @classmethod
+    def check_whole(cls, config: DataConfig, storage: Location) -> "Preparation":
+        """The same log with no split and no rare item dropped, however few days it covers."""
+        changes: dict[str, object] = {"min_session_length": config.min_session_length}
+        if Log.open(config.path or str(demo_file(storage)), config).keeps_users_whole:
+            # Leave-one-out implies this, and is dropped. One new event may continue a long sequence.
+            changes = {"sessions": "user"}
+        return cls.check(config.whole().model_copy(update=changes), storage)
+
+    def leaves_out_a_filter_of(self, config: DataConfig) -> bool:
+        filters = {"min_session_length", "min_item_count", "train_share"}
+        return self.config.model_dump(include=filters) != config.model_dump(include=filters)
+
     def shards(self, events_per_shard: int = EVENTS_PER_SHARD) -> Shards:
         """From the cache, which is keyed by content and settings, or else prepared on the running Ray."""
         stamps = self._stamps()

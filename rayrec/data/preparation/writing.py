@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rayrec.cluster.session import require_visible
 from rayrec.data.context import Context
 from rayrec.data.preparation import blocks, findings
 from rayrec.data.preparation.blocks import Blocks, Mark
@@ -22,6 +23,7 @@ from rayrec.data.shards import PARTS, Part, ShardSummary
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
+MARKER = "writing"  # a node that cannot see it would write to a disk of its own
 MIN_BASKET_SHARE = 0.2  # of events in shuffled ties, for a log to count as one of baskets
 
 
@@ -48,8 +50,10 @@ def write_shards(
     spans = _spans(cleaning.sessions)
     is_strict = cleaning.timed and config.split_by != "sessions" and config.split != "leave_one_out" and not test
     asked_from = _ends_before(spans) if is_strict else {}
+    (attempt / MARKER).write(b"")
     write = partial(_write, attempt=attempt, timed=cleaning.timed, asked_from=asked_from)
     written = list(cleaning.sessions.survey(write))
+    (attempt / MARKER).remove()
     queries = {part: sum(block.queries.get(part, 0) for block in written) for part in PARTS}
     return ShardSummary(
         source=config.path or "demo shop",
@@ -126,6 +130,7 @@ def _ends_before(spans: dict[Part, tuple[int, int]]) -> dict[Part, int]:
 
 
 def _write(sessions: pa.Table, attempt: Location, timed: bool, asked_from: dict[Part, int]) -> Written:
+    require_visible(attempt / MARKER)
     parts, offsets = sessions["part"].to_numpy(), offsets_of(lengths_of(sessions))
     by_part = np.argsort(parts, kind="stable")
     opening_rows = by_part[np.unique(sessions["last_row"].to_numpy()[by_part], return_index=True)[1]]
@@ -135,10 +140,10 @@ def _write(sessions: pa.Table, attempt: Location, timed: bool, asked_from: dict[
     starts = np.array([asked_from.get(part, np.iinfo(np.int64).min) for part in PARTS])
     is_query = has_history & (events_of(sessions, "time").to_numpy() >= starts[event_parts])
 
-    stored, files = _as_stored(sessions), {}
+    stored, files, block = _as_stored(sessions), {}, uuid.uuid4().hex[:12]
     for index, part in enumerate(PARTS):
         if len(rows := stored.filter(parts == index)):
-            file, content = attempt / f"{part}-{uuid.uuid4().hex[:12]}.parquet", pa.BufferOutputStream()
+            file, content = attempt / f"{part}-{block}.parquet", pa.BufferOutputStream()
             pq.write_table(rows, content, write_statistics=False, write_page_checksum=True)
             file.write(content.getvalue())
             files[part] = f"{attempt.name}/{file.name}"

@@ -32,7 +32,7 @@ class Source:
     where: str | None = None
 
     def texts(self, first_row: int = 0) -> Iterator[pa.Table]:
-        """A text column for each of its roles, `wanted` for `data.where`, and `row`, which alone tells the file's order."""
+        """A text column for each role, `wanted` for `data.where`, and `row`, which alone tells the order."""
         layout = self.layout
         roles = ", ".join(f'CAST({value} AS VARCHAR) AS "{role}"' for role, value in layout.values.items())
         blank = " AND ".join(f"coalesce({quoted(name)}, '') = ''" for name in layout.used)

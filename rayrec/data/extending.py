@@ -1,0 +1,89 @@
+"""Adding the newest days of a log to the shards of its earlier ones."""
+
+import hashlib
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rayrec.data.rows import SCHEMA, events_of, joined, lengths_of
+from rayrec.data.sessions import offsets_of
+from rayrec.data.shards import PARTS, Shards
+from rayrec.data.streaming import ItemCounts
+
+SMALL_BLOCK_EVENTS = 1_000_000
+
+
+def period_of(shards: Shards) -> tuple[int, int]:
+    """The times of the first and the last event."""
+    extremes = [pc.min_max(events_of(table, "time")).as_py() for _, table in shards.tables()]
+    return min(one["min"] for one in extremes), max(one["max"] for one in extremes)
+
+
+def extended(earlier: Shards, newer: Shards, since: int, continues: bool) -> Shards:
+    """Shards beside the earlier ones, with all their events and the newer ones' from `since` on, in one part.
+
+    With `continues`, a session's newer events follow its earlier ones, as where each user has one sequence.
+    """
+    identity = (earlier.summary.fingerprint, earlier.summary.files, newer.summary.fingerprint, since, continues)
+    fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+    folder, attempt = earlier.folder.parent / fingerprint, uuid.uuid4().hex[:12]
+    fresh = _since(joined(table for _, table in newer.tables()), since)
+    files: list[str] = []
+    counts, sessions, last_identity = ItemCounts(), 0, 0
+
+    def write(rows: pa.Table) -> None:
+        nonlocal sessions
+        files.append(f"{attempt}/train-{len(files)}.parquet")
+        pq.write_table(rows, content := pa.BufferOutputStream(), write_statistics=False, write_page_checksum=True)
+        (folder / files[-1]).write(content.getvalue())
+        counts.add(events_of(rows, "item"))
+        sessions += len(rows)
+
+    rows = SCHEMA.empty_table()
+    for block in earlier.blocks():
+        if len(rows):
+            write(rows)
+        rows = joined(table for _, table in block.tables())
+        last_identity = max(last_identity, pc.max(rows["last_row"]).as_py())
+        if continues:
+            places = pc.index_in(fresh["session"], rows["session"].combine_chunks())
+            known = _identified(fresh, rows["last_row"].take(places)).filter(places.is_valid())
+            rows, fresh = joined([rows, known]), fresh.filter(places.is_null())
+    fresh = _identified(fresh.sort_by("last_row"), pa.array(last_identity + 1 + np.arange(len(fresh))))
+    for block_rows in [joined([rows, fresh])] if lengths_of(rows).sum() < SMALL_BLOCK_EVENTS else [rows, fresh]:
+        if len(block_rows):
+            write(block_rows)
+
+    items, popularity = counts.totals()
+    events = int(popularity.sum())
+    changes = {
+        "events": events,
+        "sessions": sessions,
+        "items": len(items),
+        "queries": dict.fromkeys(PARTS, 0) | {"train": events - sessions},
+        "files": {part: [] for part in PARTS} | {"train": files},
+        "fingerprint": fingerprint[:16],
+        "asked_from": {},
+    }
+    summary = earlier.summary.model_copy(update=newer.summary.model_dump(include={"source", "dropped"}) | changes)
+    (folder / "manifest.json").write_json(summary.model_dump())
+    return Shards(folder, summary)
+
+
+def _since(rows: pa.Table, time: int) -> pa.Table:
+    is_kept, offsets = events_of(rows, "time").to_numpy() >= time, offsets_of(lengths_of(rows))
+    kept_offsets = offsets_of(is_kept)[offsets]
+    events = pc.list_flatten(rows["events"]).combine_chunks().filter(is_kept)
+    left_out = np.diff(offsets) - np.diff(kept_offsets)
+    columns = {name: rows[name] for name in SCHEMA.names} | {
+        "events": pa.ListArray.from_arrays(kept_offsets.astype(np.int32), events),
+        "before_login": (rows["before_login"].fill_null(0).to_numpy() - left_out).clip(min=0).astype(np.int32),
+    }
+    return pa.table(columns, schema=SCHEMA).filter(np.diff(kept_offsets) > 0)
+
+
+def _identified(rows: pa.Table, identities: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return rows.set_column(SCHEMA.names.index("last_row"), "last_row", identities)

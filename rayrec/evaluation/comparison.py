@@ -1,0 +1,56 @@
+"""Comparing models, whose catalogues may differ, on the same queries."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayrec.data.catalogue import Catalogue
+from rayrec.data.queries import Queries
+from rayrec.data.sessions import UNKNOWN, Sessions
+from rayrec.evaluation.metrics import gains, margin
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.models.base import Model
+from rayrec.models.baselines.counting import Popular
+from rayrec.pipeline import Pipeline
+from rayrec.retrieval.filters import Filter
+
+MAX_QUERIES = 10_000
+
+
+@dataclass(frozen=True)
+class Score:
+    """Each query's share of a metric."""
+
+    gains: np.ndarray
+    sessions: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.gains.mean())
+
+    def trails(self, other: "Score", allowed: float = 0) -> bool:
+        """Whether this is below the other by more than `allowed`, beyond the paired 95% interval."""
+        return other.mean - self.mean - allowed > margin(self.gains - other.gains, self.sessions)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The marked events of sessions in `catalogue`'s indices, as targets. A model's unknown targets are its misses."""
+
+    sessions: Sessions
+    catalogue: Catalogue
+    is_target: np.ndarray
+    metric: str
+    exclude_seen: bool
+
+    def score(self, model: Model, catalogue: Catalogue) -> Score:
+        sessions = self.sessions
+        items = catalogue.items.encode(self.catalogue.items.ids)[sessions.events.items]
+        users = np.append(UNKNOWN, catalogue.users.encode(self.catalogue.users.ids))[sessions.users] + 1
+        own = replace(sessions, events=replace(sessions.events, items=items), users=users)
+        queries = Queries.at(own, self.is_target, catalogue.context).at_most(MAX_QUERIES)
+        pipeline = Pipeline(model, catalogue.popularity, None, self.exclude_seen)
+        return Score(gains(self.metric, rank_targets(pipeline, queries, Filter(self.exclude_seen))), queries.sessions)
+
+    def score_of_popular(self, catalogue: Catalogue) -> Score:
+        return self.score(Popular.of(catalogue), catalogue)

@@ -1,0 +1,107 @@
+"""Where a trainer's batches come from: sessions in memory, or one worker's share of a stream."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor
+
+from rayrec.data.sessions import Sessions
+from rayrec.models.base import Network
+from rayrec.training.batches import BatchSource
+from rayrec.training.optimizers import Gradients, RowGradients
+
+MIN_STEPS = 64  # a small log takes smaller batches
+
+
+class Feed(Protocol):
+    popularity: np.ndarray
+    steps: int  # in an epoch
+    rank: int
+
+    def epoch(self) -> Iterable[BatchSource]: ...
+
+    def combined(self, gradients: Gradients) -> Gradients:
+        """The gradients of the whole step, given those of this process's part of it."""
+
+
+class InMemory:
+    rank = 0
+
+    def __init__(self, sessions: Sessions, model: Network, batch_size: int, min_steps: int = MIN_STEPS) -> None:
+        self.popularity = np.bincount(sessions.events.items, minlength=model.shape.items)
+        targets = len(sessions.events.items) - len(sessions)
+        self.batches = BatchSource(sessions, model, max(-(-targets // batch_size), min_steps))
+        self.steps = self.batches.steps
+
+    def epoch(self) -> Iterable[BatchSource]:
+        return [self.batches]
+
+    def combined(self, gradients: Gradients) -> Gradients:
+        return gradients
+
+
+class Streamed:
+    """One of the processes of torch's default group, each of which holds one chunk of sessions at a time.
+
+    Every call of `chunks` must give all of them equally many. Each takes `batch_size` of the epoch's `targets` a step.
+    """
+
+    def __init__(
+        self,
+        chunks: Callable[[], Iterable[Sessions]],
+        popularity: np.ndarray,
+        targets: int,
+        model: Network,
+        batch_size: int,
+    ) -> None:
+        self.chunks, self.popularity, self.targets, self.model = chunks, popularity, targets, model
+        self.rank, self.workers = dist.get_rank(), dist.get_world_size()
+        self.steps = max(-(-targets // (batch_size * self.workers)), MIN_STEPS)
+        self.whole: BatchSource | None = None  # the only chunk of a small log, which need not be streamed again
+        self.row_counts: list[int] | None = None
+
+    def epoch(self) -> Iterator[BatchSource]:
+        if self.whole is not None:
+            yield self.whole
+            return
+        count = 0
+        for sessions in self.chunks():
+            targets, continued = len(sessions.events.items) - len(sessions), np.count_nonzero(sessions.lengths > 1)
+            all_targets, all_continued = self._gathered(torch.tensor([[targets, continued]])).T.tolist()
+            # A worker can take as many steps as it has sessions with a target, at the least.
+            if steps := min(max(round(self.steps * sum(all_targets) / self.targets), 1), *all_continued):
+                count, batches, self.row_counts = count + 1, BatchSource(sessions, self.model, steps), None
+                yield batches
+        self.whole = batches if count == 1 else None
+
+    def combined(self, gradients: Gradients) -> Gradients:
+        """The mean of the dense gradients, and all workers' rows."""
+        if self.workers == 1:
+            return gradients
+        if self.row_counts is None:  # the same for all of a chunk's steps, so it is read back only in the first
+            counts = torch.tensor([[len(table.ids) for table in gradients.tables]])
+            self.row_counts = self._gathered(counts).amax(0).tolist() if gradients.tables else []
+        dense = torch.cat(
+            [gradient.flatten() for gradient in gradients.dense] or [self.model.items.weight.new_zeros(1)]
+        )
+        dist.all_reduce(dense.div_(self.workers))
+        parts = dense.split([gradient.numel() for gradient in gradients.dense] or 1)
+        tables = [
+            # A row of zeros changes nothing, so it fills up the shorter lists.
+            RowGradients(
+                self._gathered(torch.cat([ids, ids[:1].expand(count - len(ids))])),
+                self._gathered(F.pad(rows, (0, 0, 0, count - len(rows)))),
+            )
+            for (ids, rows), count in zip(gradients.tables, self.row_counts, strict=True)
+        ]
+        return Gradients([part.view_as(own) for part, own in zip(parts, gradients.dense, strict=False)], tables)
+
+    def _gathered(self, own: Tensor) -> Tensor:
+        """Every worker's tensor, joined along the first axis."""
+        own = own.to(self.model.device)
+        dist.all_gather_into_tensor(joined := own.new_empty(self.workers * len(own), *own.shape[1:]), own)
+        return joined

@@ -1,0 +1,65 @@
+"""What happens to the winning settings after the search: the reranker, the refit and the test."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from rayrec.artifacts.bundle import Bundle, Training
+from rayrec.artifacts.run import Record, Run
+from rayrec.cluster.assigned import node_name
+from rayrec.data.shards import Fold, Shards
+from rayrec.evaluation.reranker_gain import Verdict, try_reranker
+from rayrec.evaluation.results import evaluate_stages
+from rayrec.retrieval.filters import Filter
+from rayrec.training.checkpoints import Checkpoint
+from rayrec.tune.workers import Worker
+
+logger = logging.getLogger(__name__)
+
+
+def refit_and_test(run: Run, winner: Record, shards: Shards, worker: Worker) -> dict[str, Any]:
+    """Train the reranker on validation, refit on train and validation, and test. The result is for summary.json."""
+    settings = worker.settings
+    bundle = Bundle.load(run.folder / "models" / winner.model, worker.device)
+    verdict = second_stage(bundle, worker.fold(shards, "valid"), worker)
+    fold = worker.fold(shards, "test")
+    bundle = replace(bundle, reranker=verdict.reranker, training=Training(epochs=winner.best_epoch))
+    bundle, notes = refit(run, bundle, fold, worker)
+    if not worker.leads:
+        return {}
+    logger.info("Testing on %s queries.", f"{len(fold.held_out):,}")
+    results = evaluate_stages(bundle.pipeline, bundle.catalogue, fold.held_out, settings.eval)
+    alone = results["test_network"]
+    on_known_items = alone[settings.search.metric] / (1 - alone["unknown_targets"] or 1)
+    version = run.publish(trained_on(shards, bundle, score=on_known_items), "best").version
+    where = {"device": bundle.model.device.type, "node": node_name()}
+    return {"version": version, **results, "rerank": verdict.as_json(), "notes": notes, **where}
+
+
+def second_stage(bundle: Bundle, fold: Fold, worker: Worker) -> Verdict:
+    settings = worker.settings
+    if not settings.rerank.enabled or not worker.leads:
+        return Verdict(None)
+    logger.info("Training the reranker.")
+    fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
+    return try_reranker(bundle.pipeline, fold, Filter(bundle.exclude_seen), settings.search.metric, settings.seed)
+
+
+def refit(run: Run, bundle: Bundle, fold: Fold, worker: Worker, until: int | None = None) -> tuple[Bundle, list[str]]:
+    """The same settings from nothing, and notes for the user. The reranker counts again and keeps what it learned."""
+    bundle.model.eval()  # lets go of the former model's ranking tables, which are twice its size
+    fitting, epochs = worker.fitting(bundle.recipe, fold, until=until), bundle.training.epochs
+    work = (bundle.recipe, fold.catalogue.shape, fold.catalogue.last_time, int(fold.catalogue.popularity.sum()), until)
+    checkpoint = Checkpoint(run.folder / "scratch", (work, worker.settings.resources.workers), writes=worker.leads)
+    done = checkpoint.restore(fitting.trainer) or 0
+    for epoch, _ in zip(range(done + 1, epochs + 1), fitting, strict=False):
+        checkpoint.save(fitting.trainer, epoch)
+        logger.info("  refit epoch %d of %d", epoch, epochs)
+    if bundle.reranker is not None:
+        bundle.reranker.observe(fold.train, fitting.model)
+    return replace(bundle, catalogue=fold.catalogue, model=fitting.model), fitting.notes()
+
+
+def trained_on(shards: Shards, bundle: Bundle, **changes: Any) -> Bundle:
+    described = shards.summary.model_dump(include={"fingerprint", "events", "synthetic"})
+    return replace(bundle, training=bundle.training.model_copy(update=described | changes))

@@ -1,0 +1,172 @@
+"""From a run's current model and a newer log to its next model, unless that would be a worse one."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rayrec.artifacts.bundle import Bundle
+from rayrec.artifacts.run import Run
+from rayrec.data.catalogue import Catalogue
+from rayrec.data.queries import Queries
+from rayrec.data.sessions import Sessions, offsets_of
+from rayrec.data.shards import Fold, Shards
+from rayrec.errors import refusal
+from rayrec.evaluation.comparison import Comparison, Score
+from rayrec.training.continuing import Fitted, can_continue, continued
+from rayrec.tune.workers import Worker
+from rayrec.workflows.refit import refit, second_stage, trained_on
+
+logger = logging.getLogger(__name__)
+CHECKED_SHARE, MIN_CHECKED, MAX_CHECKED = 0.2, 10, 5000  # of the sessions with new events
+RERANKER_SHARE = 0.1  # of the events, the newest, on which a retrained model's reranker learns
+RETRY_AFTER_GROWTH = 1.5  # training from nothing is tried whenever the log has grown by half
+MIN_SHARE_OF_LEAD = 0.25  # of the tested model's lead over `popular`
+
+
+@dataclass(frozen=True)
+class Refreshed:
+    version: str
+    how: str
+    is_reranked: bool
+    scores: dict[str, float]  # by model, on sessions that were held out
+
+
+def caught_up(bundle: Bundle, fold: Fold, since: int, worker: Worker) -> Bundle:
+    """The bundle after learning the fold's events from `since` on. Its reranker keeps what it learned."""
+    former = Fitted(bundle.model, bundle.catalogue)
+    model, _ = continued(bundle.recipe, former, fold.train, fold.catalogue, since, worker.device)
+    if bundle.reranker is not None:
+        bundle.reranker.observe(fold.train, model)
+    return replace(bundle, model=model, catalogue=fold.catalogue)
+
+
+def catch_up_with_test(run: Run, shards: Shards, worker: Worker) -> None:
+    """The tested model has not seen the newest part of the log. One that has becomes the run's `live/`."""
+    if worker.leads:
+        best = Bundle.load(run.folder / "best", worker.device)
+        # Each sequence's test event has a time of its own.
+        since = np.iinfo(np.int64).min if worker.settings.data.split == "leave_one_out" else best.catalogue.last_time
+        run.publish(trained_on(shards, caught_up(best, worker.fold(shards, None), since, worker)), "live")
+
+
+def update(run: Run, slot: str, shards: Shards, retrain: bool, force: bool, worker: Worker) -> Refreshed:
+    """Make the run's `live/` from its bundle in `slot`, and the shards of everything."""
+    current = Bundle.load(run.folder / slot, worker.device)
+    return Update(run, current, worker.fold(shards, None), worker).finish(shards, retrain, force)
+
+
+@dataclass(frozen=True)
+class Update:
+    """Candidates learn all but the newest sessions, on which they are compared. The chosen one then learns those."""
+
+    run: Run
+    current: Bundle
+    everything: Fold
+    worker: Worker
+
+    def finish(self, shards: Shards, retrain: bool, force: bool) -> Refreshed:
+        current, training, check = self.current, self.current.training, self.check
+        retrained_at = training.events_when_retrained or training.events
+        scores = {"current": self._score(current)} if check and self.has_new_events else {}
+        candidates = {}
+        if self.has_new_events and not retrain and can_continue(current.catalogue, self.everything.catalogue):
+            logger.info("Continuing from the current weights.")
+            candidates["continued"] = self._before_check(current, current.catalogue.last_time)
+            scores |= {"continued": self._score(candidates["continued"])} if check else {}
+        has_grown = check and shards.summary.events > RETRY_AFTER_GROWTH * retrained_at
+        if self.worker.agree(not candidates or has_grown or self._is_worse("continued", scores)):
+            logger.info("Training from nothing.")
+            candidates["retrained"], retrained_at = self._retrained(), shards.summary.events
+            scores |= {"retrained": self._score(candidates["retrained"])} if check else {}
+        how = max(candidates, key=lambda name: scores[name].mean if check else 0)
+        if not self.worker.leads:
+            return Refreshed("", how, False, {})
+        if check and not force:
+            self._refuse_a_worse_model(how, candidates[how], scores)
+        since = self.everything.train.events.times[self.is_checked].min(initial=np.iinfo(np.int64).max)
+        bundle = caught_up(candidates[how], self.everything, since, self.worker)
+        version = self.run.publish(trained_on(shards, bundle, events_when_retrained=retrained_at), "live").version
+        return Refreshed(version, how, bundle.reranker is not None, {name: one.mean for name, one in scores.items()})
+
+    @cached_property
+    def has_new_events(self) -> bool:
+        return self.everything.catalogue.last_time > self.current.catalogue.last_time
+
+    @cached_property
+    def is_checked(self) -> np.ndarray:
+        """The new events of the newest sessions; none if there are too few to tell models apart."""
+        sessions, times = self.everything.train, self.everything.train.events.times
+        is_new = times > (self.current.catalogue.last_time if self.has_new_events else self._newest_share_from - 1)
+        is_target = is_new.copy()
+        is_target[sessions.offsets[:-1]] = False
+        asked = np.flatnonzero(np.diff(offsets_of(is_target)[sessions.offsets]))
+        count = min(max(int(CHECKED_SHARE * len(asked)), MIN_CHECKED), MAX_CHECKED)
+        if len(asked) < count or 2 * count > len(sessions):
+            return np.zeros_like(is_new)
+        return is_new & (np.arange(len(times)) >= sessions.offsets[asked[-count]])
+
+    @cached_property
+    def check(self) -> Comparison | None:
+        if not self.is_checked.any():
+            return None
+        sessions = self.everything.train
+        first = sessions.session_of(np.flatnonzero(self.is_checked)[:1])
+        is_kept = np.arange(len(self.is_checked)) >= sessions.offsets[first]
+        metric, exclude_seen = self.worker.settings.search.metric, self.current.exclude_seen
+        return Comparison(
+            sessions.keeping(is_kept), self.everything.catalogue, self.is_checked[is_kept], metric, exclude_seen
+        )
+
+    @cached_property
+    def _newest_share_from(self) -> int:
+        times = self.everything.train.events.times
+        return int(np.quantile(times, 1 - RERANKER_SHARE, method="higher"))
+
+    def _score(self, bundle: Bundle) -> Score:
+        assert self.check is not None
+        return self.check.score(bundle.model, bundle.catalogue)
+
+    def _without(self, is_left_out: np.ndarray) -> tuple[Sessions, Catalogue]:
+        sessions, catalogue = self.everything.train, self.everything.catalogue
+        left_out = np.bincount(sessions.events.items[is_left_out], minlength=len(catalogue.items))
+        return sessions.keeping(~is_left_out), replace(catalogue, popularity=catalogue.popularity - left_out)
+
+    def _before_check(self, bundle: Bundle, since: int) -> Bundle:
+        former = Fitted(bundle.model, bundle.catalogue)
+        model, catalogue = continued(bundle.recipe, former, *self._without(self.is_checked), since, self.worker.device)
+        return replace(bundle, model=model, catalogue=catalogue)
+
+    def _retrained(self) -> Bundle:
+        """As a search ends: fitted without the newest events, on which a new reranker then learns."""
+        everything, times = self.everything, self.everything.train.events.times
+        until = int(times[self.is_checked].min(initial=self._newest_share_from))
+        if np.mean(times < until) < 0.5:  # the times are too coarse to cut by
+            return refit(self.run, self.current, everything, self.worker)[0]
+        bundle, _ = refit(self.run, replace(self.current, reranker=None), everything, self.worker, until)
+        sessions, catalogue = self._without(times >= until)
+        bundle = replace(bundle, catalogue=catalogue)
+        queries = Queries.at(everything.train, times >= until, catalogue.context)
+        reranker = second_stage(bundle, Fold(catalogue, sessions, queries), self.worker).reranker
+        return self._before_check(replace(bundle, reranker=reranker), until)
+
+    def _is_worse(self, name: str, scores: dict[str, Score]) -> bool:
+        return "current" in scores and scores[name].trails(scores["current"])
+
+    def _refuse_a_worse_model(self, how: str, bundle: Bundle, scores: dict[str, Score]) -> None:
+        assert self.check is not None
+        metric, score = self.check.metric, scores[how]
+        if self._is_worse(how, scores):
+            raise refusal(
+                f"the new one has {metric} {score.mean:.4f} on held-out sessions that neither has seen, "
+                f"against its {scores['current'].mean:.4f}"
+            )
+        # Both models fail alike on a scrambled log. The tested lead never changes, so it cannot creep down.
+        tested, popular = self.run.summary(), self.check.score_of_popular(bundle.catalogue)
+        lead = tested["test_network"][metric] - tested["baselines"]["popular"][metric]
+        if lead > 0 and score.trails(popular, allowed=-MIN_SHARE_OF_LEAD * lead):
+            raise refusal(
+                f"this log looks scrambled: on held-out sessions its model has {metric} {score.mean:.4f} and the "
+                f"popular items {popular.mean:.4f}, where the tested model led them by {lead:.4f}"
+            )

@@ -1,0 +1,67 @@
+"""Streaming shards block by block, and extending them."""
+
+import numpy as np
+import pytest
+
+from rayrec.config.evaluation import EvalConfig
+from rayrec.data import streaming
+from rayrec.data.demo import demo_shop
+from rayrec.data.extending import extended, period_of
+from rayrec.data.streaming import learned_rows, sampled_fold, sessions_in
+from tests.data.prepared import contents, prepare
+
+SPLITS = [{}, {"split": "leave_one_out", "sessions": "user"}, {"sessions": "user"}]
+LOG = demo_shop(sessions=300).to_pandas()
+
+
+def prepared(frame, file, **settings):
+    frame.to_csv(file, index=False)
+    return prepare(file, events_per_shard=300, **settings)
+
+
+def clicks(sessions, catalogue):
+    return sorted(catalogue.items.decode(items) for items in np.split(sessions.events.items, sessions.offsets[1:-1]))
+
+
+def asked(fold):
+    histories, decode = fold.held_out.histories, fold.catalogue.items.decode
+    return [
+        decode(histories.events.items[start:stop])
+        for start, stop in zip(histories.starts, histories.stops, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("held_out", ["valid", "test", None])
+@pytest.mark.parametrize("settings", SPLITS, ids=str)
+def test_the_stream_and_a_small_logs_sample_hold_what_the_fold_does(tmp_path, settings, held_out):
+    shards = prepared(LOG, tmp_path / "log.csv", **settings)
+    whole, sampled = shards.fold(held_out), sampled_fold(shards, held_out, EvalConfig())
+    streamed = [sessions_in(learned_rows(block, held_out), sampled.catalogue, False) for block in shards.blocks()]
+    assert len(streamed) > 3
+    expected = clicks(whole.train, whole.catalogue)
+    assert sorted(one for chunk in streamed for one in clicks(chunk, sampled.catalogue)) == expected
+    assert clicks(sampled.train, sampled.catalogue) == expected
+    assert (sampled.targets, asked(sampled)) == (len(whole.train.targets()), asked(whole))
+
+
+def test_a_large_logs_sample_is_its_newest_sessions_with_the_whole_catalogue(tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "MAX_SAMPLED_EVENTS", len(LOG) // 5)
+    shards = prepared(LOG, tmp_path / "log.csv")
+    whole, sampled = shards.fold("test"), sampled_fold(shards, "test", EvalConfig(max_valid_queries=20))
+    assert len(sampled.train) == pytest.approx(len(whole.train) / 5, abs=6)
+    assert sampled.train.events.times.min() > np.median(whole.train.events.times)
+    assert len(sampled.held_out) <= 20
+    places = sampled.catalogue.items.encode(whole.catalogue.items.ids)
+    assert np.array_equal(sampled.catalogue.popularity[places], whole.catalogue.popularity)
+
+
+@pytest.mark.parametrize("settings", SPLITS, ids=str)
+def test_shards_with_their_newer_days_added_hold_the_whole_logs_sessions(tmp_path, settings):
+    whole = {"split": "none", "min_session_length": 1, "sessions": settings.get("sessions", "auto")}
+    earlier = prepared(LOG[LOG["session_id"] <= 200], tmp_path / "earlier.csv", min_session_length=1, **settings)
+    window = prepared(LOG[LOG["session_id"] > 150], tmp_path / "window.csv", **whole)
+    both = extended(earlier, window, period_of(earlier)[1] + 1, continues=bool(settings))
+    expected = prepared(LOG, tmp_path / "whole.csv", **whole)
+    assert contents(both) == contents(expected)
+    assert clicks((fold := both.fold(None)).train, fold.catalogue) == sorted(contents(expected)["train"].values())
+    assert (both.summary.events, both.summary.items) == (len(LOG), LOG["item_id"].nunique())
