@@ -105,8 +105,10 @@ def test_a_lesser_log_is_refused_and_blocks_no_later_one(run, log, refresh):
 
 
 def test_a_model_that_is_worse_on_the_same_unseen_queries_is_refused(shop, refresh):
-    spoiled = pd.read_csv(shop)  # a fault of the export has given all but the newest sessions a few items
-    spoiled.loc[spoiled["session_id"] <= 1950, "item_id"] = "mugs-" + (1 + spoiled.index.to_series() % 7).astype(str)
+    spoiled = pd.read_csv(shop)  # a fault of the export has mixed the ids up, in all but the newest sessions
+    ids = spoiled["item_id"].unique()
+    mixed_up = spoiled["item_id"].map(dict(zip(ids, np.random.default_rng(0).permutation(ids), strict=True)))
+    spoiled["item_id"] = mixed_up.where(spoiled["session_id"] <= 1940, spoiled["item_id"])
     assert "that neither has seen" in refresh(spoiled, status=2)
     refresh(spoiled, "--force")
 

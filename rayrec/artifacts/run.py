@@ -15,7 +15,7 @@ from rayrec.errors import InputError
 from rayrec.formats import FORMAT, migrated, read_document
 from rayrec.storage import Location
 
-KEPT_VERSIONS, KEPT_SOURCES = 10, 3
+KEPT_VERSIONS, KEPT_SOURCES, KEPT_SHARDS = 10, 100, 3
 
 
 class Record(BaseModel):
@@ -143,18 +143,20 @@ class Run:
         return {key: Source(**source) for key, source in file.read_json().items()} if file.exists() else {}
 
     def add_source(self, fingerprint: str, source: Source) -> None:
-        """The newest few are kept, and those of `best/` and `live/`."""
         sources = {key: one for key, one in self.sources().items() if key != fingerprint} | {fingerprint: source}
-        kept = {*list(sources)[-KEPT_SOURCES:], self._fingerprint("best"), self._fingerprint("live")}
-        self.set_sources({key: one for key, one in sources.items() if key in kept})
+        self.set_sources(self._newest(sources, KEPT_SOURCES))
+
+    def needed_shards(self) -> set[str]:
+        """Those that a refresh would build on, now or after a rollback or two."""
+        return {source.shards for source in self._newest(self.sources(), KEPT_SHARDS).values()}
 
     def set_sources(self, sources: dict[str, Source]) -> None:
         (self.folder / "sources.json").write_json({key: one.model_dump(mode="json") for key, one in sources.items()})
 
     def current_source(self) -> Source | None:
-        """The current model's, or else the newest. A run of format 1 has none."""
-        sources = self.sources()
-        return sources.get(self._fingerprint("live")) or next(reversed(sources.values()), None)
+        """That of `live/`, or the newest if there is no whole `live/`. A bundle of format 1 has none."""
+        sources, live = self.sources(), self._fingerprint("live")
+        return sources.get(live) if live else next(reversed(sources.values()), None)
 
     def summary(self) -> dict[str, Any]:
         file = self.folder / "summary.json"
@@ -171,6 +173,11 @@ class Run:
             return RunConfig(**migrated(read_document(file), migrations.RUN))
         except (ValidationError, KeyError):
             raise InputError(f"{file} is damaged.") from None
+
+    def _newest(self, sources: dict[str, Source], count: int) -> dict[str, Source]:
+        """With those of `best/` and `live/`."""
+        kept = {*list(sources)[-count:], self._fingerprint("best"), self._fingerprint("live")}
+        return {key: one for key, one in sources.items() if key in kept}
 
     def _fingerprint(self, slot: Literal["best", "live"]) -> str:
         try:

@@ -10,7 +10,6 @@ from rayrec.data.sessions import UNKNOWN, Sessions
 from rayrec.evaluation.metrics import gains, margin
 from rayrec.evaluation.ranks import rank_targets
 from rayrec.models.base import Model
-from rayrec.models.baselines.counting import Popular
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 
@@ -43,14 +42,14 @@ class Comparison:
     metric: str
     exclude_seen: bool
 
-    def score(self, model: Model, catalogue: Catalogue) -> Score:
+    def score(self, model: Model, catalogue: Catalogue, mismatched: bool = False) -> Score:
+        """`mismatched` gives each query another's history, which shows what the model scores without knowing it."""
         sessions = self.sessions
         items = catalogue.items.encode(self.catalogue.items.ids)[sessions.events.items]
         users = np.append(UNKNOWN, catalogue.users.encode(self.catalogue.users.ids))[sessions.users] + 1
         own = replace(sessions, events=replace(sessions.events, items=items), users=users)
         queries = Queries.at(own, self.is_target, catalogue.context).at_most(MAX_QUERIES)
+        if mismatched:
+            queries = replace(queries, histories=queries.histories[np.roll(np.arange(len(queries)), len(queries) // 2)])
         pipeline = Pipeline(model, catalogue.popularity, None, self.exclude_seen)
         return Score(gains(self.metric, rank_targets(pipeline, queries, Filter(self.exclude_seen))), queries.sessions)
-
-    def score_of_popular(self, catalogue: Catalogue) -> Score:
-        return self.score(Popular.of(catalogue), catalogue)

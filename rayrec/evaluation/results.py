@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from rayrec.config.base import Config
 from rayrec.config.evaluation import EvalConfig
@@ -33,7 +34,9 @@ def evaluate_stages(pipeline: Pipeline, catalogue: Catalogue, queries: Queries, 
 
 def evaluate_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, dict[str, Any]]:
     """`popular` and `recent`, which every result stands beside."""
-    models = {"popular": Popular.of(catalogue), "recent": Recent(Config(), catalogue.shape)}
+    popular, recent = Popular(Config(), catalogue.shape), Recent(Config(), catalogue.shape)
+    popular.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)
+    models = {"popular": popular, "recent": recent}
     return {name: evaluate(Pipeline(model, catalogue.popularity), queries, config) for name, model in models.items()}
 
 

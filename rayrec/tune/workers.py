@@ -166,6 +166,6 @@ def _stream(shards: Shards, held_out: Part | None) -> Any:
 
     configure_ray_data()
     blocks = shards.blocks()
-    numbers = ray.data.range(len(blocks), override_num_blocks=len(blocks))
+    numbers = ray.data.from_arrow([pa.table({"id": [number]}) for number in range(len(blocks))])
     # The workers may hold every CPU.
     return numbers.map_batches(read_block, batch_size=1, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=2))

@@ -40,7 +40,7 @@ class Refresh:
         """None if the current model has already learned this log."""
         # The papers' rule for test sets would drop the very items that a refresh is for.
         data = self.settings.data.model_copy(update={"known_items_only": False, "test_path": None})
-        preparation = Preparation.check_whole(data, self._storage)
+        preparation = Preparation.check_whole(self._with_earlier_ties(data), self._storage)
         with ray_session(), self.run.exclusive():
             require_shared(self.run.folder)
             slot, current = self._current()
@@ -82,6 +82,12 @@ class Refresh:
     @property
     def _storage(self) -> Location:
         return Location.of(self.settings.storage)
+
+    def _with_earlier_ties(self, data: DataConfig) -> DataConfig:
+        """A single day may be too short to show that the export sorts its baskets."""
+        earlier = shards_of(self.run.current_source(), self._storage)
+        is_known = data.ties == "auto" and earlier is not None and earlier.summary.baskets
+        return data.model_copy(update={"ties": "shuffle"}) if is_known else data
 
     def _current(self) -> tuple[str, Bundle]:
         folder = find_bundle(self.run.folder)
@@ -133,7 +139,7 @@ def shards_of(source: Source | None, storage: Location) -> Shards | None:
 def sweep_shards(storage: Location) -> None:
     """Delete the cached shards that none of the storage's runs builds on, once they have long been unused."""
     runs = [Run(folder) for folder in storage.children() if not folder.info().is_file]
-    sweep(storage, kept={source.shards for run in runs for source in run.sources().values()})
+    sweep(storage, kept={name for run in runs for name in run.needed_shards()})
 
 
 def _refuse_other_ids(log: Shards, catalogue: Catalogue) -> None:

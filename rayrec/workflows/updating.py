@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 CHECKED_SHARE, MIN_CHECKED, MAX_CHECKED = 0.2, 10, 5000  # of the sessions with new events
 RERANKER_SHARE = 0.1  # of the events, the newest, on which a retrained model's reranker learns
 RETRY_AFTER_GROWTH = 1.5  # training from nothing is tried whenever the log has grown by half
-MIN_SHARE_OF_LEAD = 0.25  # of the tested model's lead over `popular`
+MIN_SHARE_OF_LEAD = 0.25  # of the tested model's lead over `popular`, which histories must still be worth
 
 
 @dataclass(frozen=True)
@@ -163,10 +163,10 @@ class Update:
                 f"against its {scores['current'].mean:.4f}"
             )
         # Both models fail alike on a scrambled log. The tested lead never changes, so it cannot creep down.
-        tested, popular = self.run.summary(), self.check.score_of_popular(bundle.catalogue)
+        tested, blind = self.run.summary(), self.check.score(bundle.model, bundle.catalogue, mismatched=True)
         lead = tested["test_network"][metric] - tested["baselines"]["popular"][metric]
-        if lead > 0 and score.trails(popular, allowed=-MIN_SHARE_OF_LEAD * lead):
+        if lead > 0 and score.trails(blind, allowed=-MIN_SHARE_OF_LEAD * lead):
             raise refusal(
-                f"this log looks scrambled: on held-out sessions its model has {metric} {score.mean:.4f} and the "
-                f"popular items {popular.mean:.4f}, where the tested model led them by {lead:.4f}"
+                f"this log looks scrambled: on held-out sessions its model has {metric} {score.mean:.4f}, and "
+                f"{blind.mean:.4f} with other sessions' histories, where the tested model led `popular` by {lead:.4f}"
             )

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from rayrec.config.base import Config, Share
-from rayrec.data.catalogue import Catalogue, Shape
+from rayrec.data.catalogue import Shape
 from rayrec.data.sessions import Histories, Sessions
 from rayrec.kernel import kernel
 from rayrec.models.base import Model, Scores
@@ -23,12 +23,6 @@ class Popular(Model):
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__(config, shape)
         self.register_buffer("clicks", torch.zeros(shape.items))
-
-    @classmethod
-    def of(cls, catalogue: Catalogue) -> "Popular":
-        model = cls(Config(), catalogue.shape)
-        model.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)
-        return model
 
     def observe(self, sessions: Sessions) -> None:
         self.clicks = torch.from_numpy(np.bincount(sessions.events.items, minlength=self.shape.items)).float()
