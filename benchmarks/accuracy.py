@@ -4,18 +4,21 @@ from benchmarks.common import report
 
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
 ALONE = {"rerank.enabled": False}
+AS_EXPORTED = {"data.ties": "rows", "data.duplicates": "keep", "data.split_by": "sessions"}
 PROCEDURE = {"train.epochs": 6}  # for all four benchmarks, with the reranker
 CASES = {
     "diginetica": ("diginetica", "sr_ian", PROCEDURE),
     "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),
     "tmall": ("tmall", "sr_ian", PROCEDURE),
     "amazon_beauty": ("amazon_beauty", "sr_ian", PROCEDURE),
+    "amazon_beauty_shuffled": ("amazon_beauty", "sr_ian", PROCEDURE | {"data.ties": "shuffle"}),
+    "online_retail_baskets": ("online_retail", "sr_ian", PROCEDURE),
     "clgnn": ("diginetica", "clgnn", ALONE | {"train.epochs": 8}),
     "gesp": ("yoochoose1_64", "gesp", ALONE),
     "flida": ("amazon_beauty", "flida", ALONE | PAPER_PROTOCOL | {"model.dim": 128}),
     **{name: ("diginetica", name, ALONE | {"train.epochs": 3}) for name in ("narm", "stamp", "sr_gnn")},
     **{
-        f"{log}{suffix}": (log, "pg_dsasr", ALONE | {"model.price": not suffix, "train.epochs": 3})
+        f"{log}{suffix}": (log, "pg_dsasr", ALONE | AS_EXPORTED | {"model.price": not suffix, "train.epochs": 3})
         for log in ("online_retail", "eshop_clothing_2008")
         for suffix in ("", "-P")
     },
@@ -36,8 +39,8 @@ def run(bench, *cases):
         for label, row in rows.items():
             figures = {metric: f"{100 * row[metric]:.2f}±{100 * row['margin'][metric]:.2f}" for metric in SHOWN}
             extras = {
-                part: {m: round(100 * row[part].get(m, 0), 2) for m in SHOWN}
-                for part in ("new_items", "sampled")
+                part: {m: round(100 * row[part][m], 2) for m in (*SHOWN, "precision@20") if m in row[part]}
+                for part in ("new_items", "sampled", "baskets")
                 if part in row
             }
             report(case=case, row=label, queries=row["queries"], **figures, **extras)

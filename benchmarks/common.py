@@ -34,7 +34,7 @@ class Bench:
             return values | {"data.path": str(folder / "train.csv.gz"), "data.test_path": str(folder / "test.csv.gz")}
         values["data.path"] = str(folder / "events.csv.gz")
         if log in ("amazon_beauty", "yelp"):
-            values |= {"data.split": "leave_one_out", "eval.exclude_seen": True}
+            values |= {"data.split": "leave_one_out", "eval.exclude_seen": True, "data.ties": "rows"}
         return values
 
     def fit(self, log, model, settings):

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from rayrec.data.context import MAX_HISTORY
 from rayrec.data.sessions import SECOND
 
-MAX_HISTORY, MAX_LIST, MAX_K, MAX_ID_LENGTH = 10_000, 100_000, 100_000, 1024
+MAX_LIST, MAX_K, MAX_ID_LENGTH = 100_000, 100_000, 1024
 
 
 def _integer_as_text(value: Any) -> Any:

@@ -30,7 +30,7 @@ def main(options: Namespace) -> None:
 
 
 def _score_log(options: Namespace, words: list[str]) -> None:
-    _, preparation = other_log(words, options.target)
+    _, preparation = other_log(words, options.target, with_bots=True)  # every session gets its row
     folder = Location.of(options.output)
     if folder.exists():
         raise InputError(f"{folder} exists. Choose a new --output.")

@@ -20,7 +20,7 @@ def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
     return settings_from(values, base)
 
 
-def other_log(words: Sequence[str], target: str) -> tuple[Settings, Preparation]:
+def other_log(words: Sequence[str], target: str, with_bots: bool = False) -> tuple[Settings, Preparation]:
     """The log at `data.path`, whole: with no split and no filter."""
     if not parse_arguments(words).get("data.path"):
         raise InputError("Name the log with data.path=FILE.")
@@ -28,7 +28,7 @@ def other_log(words: Sequence[str], target: str) -> tuple[Settings, Preparation]
     data = settings.data
     if data.split == "leave_one_out" and Log.open(str(data.path), data).keeps_users_whole:
         data = data.model_copy(update={"sessions": "user"})  # which the split implied, and `whole` drops the split
-    return settings, Preparation.check(data.whole(), Location.of(settings.storage))
+    return settings, Preparation.check(data.whole(with_bots), Location.of(settings.storage))
 
 
 def items_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:

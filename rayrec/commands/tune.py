@@ -5,8 +5,9 @@ from typing import Any
 from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
+from rayrec.data.shards import Finding
 from rayrec.serve.staging import stage
-from rayrec.tune.tables import result_rows, results_table
+from rayrec.tune.tables import baskets_line, result_rows, results_table
 from rayrec.workflows.deploy import check_address, deploy, store_for
 from rayrec.workflows.search import Search
 
@@ -35,7 +36,11 @@ def show(summary: dict[str, Any]) -> None:
     if sampled := test.get("sampled"):
         figures = f"recall@10 {sampled['recall@10']:.2%}, ndcg@10 {sampled['ndcg@10']:.2%}"
         output.print(f"Sampled, among {sampled['negatives']} negatives: {figures}")
+    if baskets := baskets_line(summary):
+        output.print(baskets)
     if not summary["rerank"]["kept"] and summary["rerank"]["margin"] is not None:
         output.print("The reranker is left out: on validation, it showed no gain beyond chance.")
     for note in summary["notes"]:
         output.print(note)
+    for finding in summary["data"]["findings"]:
+        output.print(f"- {Finding(**finding)}")

@@ -135,7 +135,8 @@ class DataConfig(Config):
             raise ValueError("train_share and known_items_only need a split by whole sessions.")
         return self
 
-    def whole(self) -> Self:
+    def whole(self, with_bots: bool = False) -> Self:
         """The same reading, with no split, and with short sessions and rare items kept."""
         unfiltered = {"min_session_length": 1, "min_item_count": 1, "known_items_only": False, "train_share": 1}
-        return self.model_copy(update=unfiltered | {"split": "none", "test_path": None})
+        bots = {"max_session_length": None} if with_bots else {}
+        return self.model_copy(update=unfiltered | bots | {"split": "none", "test_path": None})

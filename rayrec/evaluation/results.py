@@ -12,6 +12,7 @@ from rayrec.config.evaluation import EvalConfig
 from rayrec.data.catalogue import Catalogue
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
+from rayrec.evaluation.baskets import evaluate_baskets
 from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
 from rayrec.evaluation.ranks import LIST_LENGTH, rank_targets, ranked_lists
 from rayrec.kernel import kernel
@@ -63,6 +64,8 @@ def evaluate(pipeline: Pipeline, queries: Queries, config: EvalConfig) -> dict[s
             name: accuracy(ranks[(low <= lengths) & (lengths <= high)]) for name, (low, high) in LENGTH_BANDS.items()
         },
     }
+    if queries.in_basket is not None:
+        result["baskets"] = evaluate_baskets(pipeline, queries, config.exclude_seen)
     if config.sampled_negatives:
         among = SampledCandidates(queries, len(pipeline.popularity), config.sampled_negatives)
         result["sampled"] = accuracy(rank_targets(pipeline, queries, among)) | {"negatives": config.sampled_negatives}

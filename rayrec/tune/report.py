@@ -16,7 +16,7 @@ from rayrec.artifacts.run import Record, Run
 from rayrec.tune import charts
 from rayrec.tune.searcher import study_of
 from rayrec.tune.space import Space
-from rayrec.tune.tables import result_rows
+from rayrec.tune.tables import baskets_line, result_rows
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -54,6 +54,7 @@ def report_html(name: str, summary: dict[str, Any], spaces: Mapping[str, Space],
         name=name,
         summary=summary,
         rows=rows,
+        baskets=baskets_line(summary),
         failures=[record for record in records if record.error],
         plotly=plotly.offline.get_plotlyjs(),
         accuracy=[charts.by_length(rows, metric), charts.new_and_all(rows, metric)],

@@ -102,6 +102,7 @@ def test_if_all_trials_fail_the_first_cause_is_shown(shop):
 def test_one_session_of_100_000_events_goes_through_both_stages(shop):
     log = pd.read_csv(shop, usecols=["session_id", "item_id"])
     crawler = log.sample(100_000, replace=True, random_state=0).assign(session_id=0)
-    summary = rayrec.fit(pd.concat([crawler, log]), "sasrec", {"train.epochs": 1, "model.dim": 16}).summary
+    settings = {"train.epochs": 1, "model.dim": 16, "data.max_session_length": None}
+    summary = rayrec.fit(pd.concat([crawler, log]), "sasrec", settings).summary
     assert summary["data"]["queries"]["train"] > 100_000
     assert summary["test"]["mrr@20"] > summary["test_network"]["mrr@20"]

@@ -13,7 +13,6 @@ import pyarrow.csv
 from rayrec.config.data import DataConfig
 from rayrec.data.reading.columns import ROLES, candidates
 from rayrec.data.reading.containers import Content
-from rayrec.data.reading.sql import quoted, sql
 from rayrec.errors import InputError
 
 BLOCK_BYTES = 16 << 20
@@ -59,17 +58,19 @@ class Delimited:
         for rows in read_text(self.content, self.encoding, self.skipped, self.header, names, options):
             for name in rows.drop_columns(["_line", "_fault"]).column_names:
                 self._refuse_swallowed_rows(rows, name)
-            cleaned = ", ".join(f"{self._bare(quoted(name))} AS {quoted(name)}" for name in names)
-            yield sql(f"SELECT {cleaned}, _line, _fault FROM rows", rows.select([*names, "_line", "_fault"]))
+            rows = rows.select([*names, "_line", "_fault"])
+            for index, name in enumerate(names):
+                rows = rows.set_column(index, name, self._bare(rows[name]))
+            yield rows
 
-    def _bare(self, cell: str) -> str:
-        """A cell without the spaces around it, or the quotes that the parser has left around all of it."""
-        needs_work = f"starts_with({cell}, ' ') OR ends_with({cell}, ' ')"
-        if not self.quotes:
-            needs_work += f""" OR starts_with({cell}, '"')"""
-        unquoted = f"""if(regexp_full_match(trim({cell}), '"([^"]|"")*"'),
-            replace(trim({cell})[2:-2], '""', '"'), trim({cell}))"""
-        return f"CASE WHEN {needs_work} THEN {unquoted} ELSE {cell} END"
+    def _bare(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Cells without the spaces around them, or the quotes that the parser has left around a whole cell."""
+        trimmed = pc.ascii_trim(cells, " ")
+        may_be_quoted = pc.starts_with(cells, " ") if self.quotes else pc.starts_with(trimmed, '"')
+        if not pc.any(may_be_quoted).as_py():
+            return trimmed
+        is_quoted = pc.and_(may_be_quoted, pc.match_substring_regex(trimmed, '^"([^"]|"")*"$'))
+        return pc.if_else(is_quoted, pc.replace_substring(pc.utf8_slice_codeunits(trimmed, 1, -1), '""', '"'), trimmed)
 
     def _refuse_swallowed_rows(self, rows: pa.Table, name: str) -> None:
         """A quote that is never closed turns the rows after it into one cell, which has their separators."""

@@ -76,11 +76,17 @@ def _explaining(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
         yield from tables
 
 
+def _column(values: pd.Series) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # of mixed types, such as the ids 7 and "7A"
+        return pa.array(values.astype("string"))
+
+
 def _tables(log: Any) -> Iterator[pa.Table]:
     if isinstance(log, pd.DataFrame):
         frame = log.reset_index() if any(log.index.names) else log
-        mixed = [name for name, column in frame.items() if pd.api.types.infer_dtype(column).startswith("mixed")]
-        yield pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")), preserve_index=False)
+        yield pa.table([_column(column) for _, column in frame.items()], list(map(str, frame.columns)))
     elif isinstance(log, pa.Table):
         yield log
     elif hasattr(log, "iter_batches"):

@@ -24,7 +24,7 @@ from rayrec.errors import InputError
 
 Shape = Any  # as DuckDB describes JSON: a dict of shapes, a list of one shape, or the name of a type
 Path = tuple[str, ...]
-HEAD_RECORDS = 200
+HEAD_RECORDS = 2000
 WHOLE_LINES = {"delimiter": "\x1f", "quote_char": False}  # JSON never holds a raw control character
 
 
