@@ -10,6 +10,7 @@ from rayrec.evaluation.metrics import accuracy
 from tests import processes
 
 
+@pytest.mark.slow
 def test_repeats_late_logins_and_bare_ids_get_the_tested_answers(head, tmp_path):
     rng, log = np.random.default_rng(0), demo_shop(sessions=600).to_pandas()
     log = log.loc[log.index.repeat(rng.integers(1, 3, len(log)))].reset_index(drop=True)
@@ -33,7 +34,7 @@ def test_repeats_late_logins_and_bare_ids_get_the_tested_answers(head, tmp_path)
             if len(past := session[:end]):
                 fields = {"items": "item_id", "timestamps": "timestamp", "prices": "price"}
                 request = {field: past[column].tolist() for field, column in fields.items()}
-                requests.append(request | {"user": next(iter(past["user_id"].dropna()), None), "k": 20})
+                requests.append(request | {"user": next(iter(past["user_id"].dropna()), None), "k": 21})
                 targets.append(f"{session['item_id'].iloc[end]}.0")
     serving = [f"serve.port={head.http_port}", "serve.app=raw", "serve.route=/raw", "serve.max_replicas=1"]
     processes.rayrec("serve", f"{run.path}/best", *serving)
@@ -44,7 +45,10 @@ def test_repeats_late_logins_and_bare_ids_get_the_tested_answers(head, tmp_path)
         from ray import serve
 
         serve.delete("raw")
-    lists = [[item["id"] for item in answer["items"]] for answer in answers["results"]]
-    ranks = [ids.index(target) + 1 if target in ids else np.inf for ids, target in zip(lists, targets, strict=True)]
+    lists = [{item["id"]: item["score"] for item in answer["items"]} for answer in answers["results"]]
+    ranks = [  # with ties against the target, as in the test
+        sum(score >= scores[target] for score in scores.values()) if target in scores else np.inf
+        for scores, target in zip(lists, targets, strict=True)
+    ]
     replayed = accuracy(np.array(ranks))
     assert replayed == pytest.approx({key: run.summary["test"][key] for key in replayed}, abs=1e-3)
