@@ -176,6 +176,8 @@ def test_a_user_is_unknown_until_they_log_in(prepared):
     log = log_of(noise(20, 5), pause=3).assign(user=["", "", "ann", "", "ann"] * 20)
     assert prepared(log).fold("test").held_out.histories.users.tolist() == [ANONYMOUS, ANONYMOUS, 1, 1] * 2
     assert prepared(log, user_before_login=True).fold("test").held_out.histories.users.tolist() == [1] * 8
+    reloading = log_of(["aab"] * 20, pause=3).assign(user=["", "ann", "ann"] * 20)
+    assert prepared(reloading, collapse_repeats=True).fold("test").held_out.histories.users.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("given_events", [1, 2])

@@ -19,7 +19,6 @@ def test_repeats_late_logins_and_bare_ids_get_the_tested_answers(head, tmp_path)
     log["item_id"] = log["item_id"].factorize()[0]
     log["user_id"] = log["user_id"].where(log.groupby("session_id").cumcount() >= log["session_id"] % 4)
     is_new = log["item_id"] != log.groupby("session_id")["item_id"].shift()
-    log["user_id"] = log["user_id"].where(is_new | log.groupby("session_id")["user_id"].shift().notna())
     log = log[is_new.groupby(log["session_id"]).transform("sum") > 1]
     log.astype({"item_id": float}).to_csv(tmp_path / "log.csv", index=False)
     settings = {"data.collapse_repeats": True, "train.epochs": 2, "model.dim": 16, "name": "raw-events"}

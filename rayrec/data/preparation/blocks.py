@@ -61,6 +61,13 @@ def with_events(sessions: pa.Table, events: pa.StructArray, offsets: np.ndarray)
     return with_column(sessions, "events", pa.ListArray.from_arrays(offsets.astype(np.int32), events))
 
 
+def with_fields(sessions: pa.Table, events: pa.StructArray, **fields: pa.Array) -> pa.Table:
+    """The sessions with as many other events, in which some fields are replaced."""
+    arrays = [fields.get(field.name, events.field(field.name)) for field in BLOCK_EVENT]
+    changed = pa.StructArray.from_arrays(arrays, fields=list(BLOCK_EVENT))
+    return with_events(sessions, changed, offsets_of(lengths_of(sessions)))
+
+
 def with_column(sessions: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
     return sessions.set_column(sessions.column_names.index(name), name, values)
 
@@ -90,8 +97,12 @@ def keep_items(sessions: pa.Table, items: pa.ChunkedArray, part: int) -> pa.Tabl
 
 
 def collapse_repeats(sessions: pa.Table) -> pa.Table:
+    """The first event of each run on one item. It gets the marks of the last, which tell of a login during the run."""
     is_first = np.diff(places_from_end(sessions), prepend=0) >= 0
-    return keep_events(sessions, is_first | (np.diff(codes(events_of(sessions, "item")), prepend=-1) != 0))
+    starts_run = is_first | (np.diff(codes(events_of(sessions, "item")), prepend=-1) != 0)
+    marks = events_of(sessions, "marks").filter(np.append(starts_run[1:], True)).combine_chunks()
+    kept = keep_events(sessions, starts_run)
+    return with_fields(kept, flat_events(kept), marks=marks)
 
 
 def per_event(sessions: pa.Table, column: str) -> np.ndarray:

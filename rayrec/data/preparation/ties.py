@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrec.data.preparation import blocks
-from rayrec.data.preparation.blocks import BLOCK_EVENT, Mark
+from rayrec.data.preparation.blocks import Mark
 from rayrec.data.rows import events_of, lengths_of
 from rayrec.data.sessions import offsets_of
 
@@ -63,10 +63,8 @@ def shuffle_ties(sessions: pa.Table) -> pa.Table:
     places = np.arange(len(events)) - np.repeat(offsets_of(lengths_of(sessions))[:-1], lengths_of(sessions))
     shuffled = events.take(by_item[_order_within(moments, blocks.mix(names, places))])
     # In a log with no times, rows stand in for them, and would give the order away.
-    fixed = {"time": events.field("time").take(firsts[moments]), "marks": events.field("marks")}
-    fields = [fixed.get(field.name, shuffled.field(field.name)) for field in BLOCK_EVENT]
-    events = pa.StructArray.from_arrays(fields, fields=list(BLOCK_EVENT))
-    return blocks.with_events(sessions, events, offsets_of(lengths_of(sessions)))
+    times = events.field("time").take(firsts[moments])
+    return blocks.with_fields(sessions, shuffled, time=times, marks=events.field("marks"))
 
 
 def _order_within(groups: np.ndarray, hashes: np.ndarray) -> np.ndarray:
