@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from rayrec.config.base import explain
 from rayrec.data.schema import VALUE_FIELDS, Events
 from rayrec.data.sessions import UNKNOWN, Histories, offsets_of
 from rayrec.errors import InputError
-from rayrec.request import Item, Recommendation, Request, microseconds
+from rayrec.request import Item, Ranking, Recommendation, Request, microseconds
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
 
@@ -49,27 +50,57 @@ class Recommender:
         """Compile and cache all that a first request would otherwise wait for."""
         self.recommend_batch([self._items.decode(np.zeros(3, dtype=int)), []])
 
-    def set_unavailable(self, items: Iterable[str | int]) -> None:
-        """Leave these out of every answer from now on."""
-        self._unavailable = self._known([str(item) for item in items])
+    @property
+    def unavailable(self) -> list[str]:
+        """The model's items that no answer holds."""
+        return [] if self._unavailable is None else self._items.decode(self._unavailable)
+
+    def set_unavailable(self, items: Iterable[str | int]) -> int:
+        """Replace the items that are left out of every answer, and return how many of them the model knows.
+
+        A list that has ids, but none of the model's, is refused. An empty one makes every item available.
+        """
+        if isinstance(items, str | bytes):
+            raise InputError(f"set_unavailable takes a list of ids, such as [{items!r:.60}].")
+        ids = [str(item) for item in items]
+        if ids and not len(self._known(ids)):
+            raise InputError(f"The model knows none of these ids, such as {ids[0]!r:.60}. The former list stays.")
+        self.leave_out(ids)
+        return len(self.unavailable)
+
+    def leave_out(self, ids: list[str]) -> None:
+        """`set_unavailable` for a stored list, which may be all about another model's items."""
+        self._unavailable = np.unique(self._known(ids)) if ids else None
 
     def answer(self, requests: Sequence[Request]) -> list[Recommendation]:
+        rankings = self.rank(requests)
+        for ids, scores, answer in rankings:
+            answer.items.extend(map(Item, ids, scores))
+        return [ranking.answer for ranking in rankings]
+
+    def rank(self, requests: Sequence[Request]) -> list[Ranking]:
         if not requests:
             return []
         raw = self._histories(requests)
         histories = self.bundle.catalogue.context.visible(raw)
         filters = [self._filter(request) for request in requests]
         ranked = self.top_items(histories, filters, [request.k for request in requests])
-        answers = []
-        for request, (ids, scores), start, known in zip(
-            requests, ranked, raw.starts, histories.lengths.tolist(), strict=True
+        rankings = []
+        for request, rule, (ids, scores), known, user in zip(
+            requests, filters, ranked, histories.lengths.tolist(), raw.users.tolist(), strict=True
         ):
-            indexed = zip(request.items, raw.events.items[start:], strict=False)
-            unknown = (
-                [] if known == len(request.items) else list({item: 0 for item, index in indexed if index == UNKNOWN})
+            candidates_known = 0 if rule.candidates is None else len(rule.candidates)
+            answer = Recommendation(
+                items=[],
+                unknown_items=self._unknown(request.items, known),
+                fallback=not known,
+                model=self.model,
+                version=self.version,
+                unknown_user=bool(request.user) and not user,
+                unknown_candidates=self._unknown(request.candidates or [], candidates_known),
             )
-            answers.append(Recommendation(list(map(Item, ids, scores)), unknown, not known, self.model, self.version))
-        return answers
+            rankings.append(Ranking(ids, scores, answer))
+        return rankings
 
     def top_items(
         self, histories: Histories, filters: Filter | Sequence[Filter], ks: Sequence[int]
@@ -119,6 +150,12 @@ class Recommender:
     def _known(self, ids: list[str]) -> np.ndarray:
         indices = self._items.look_up(ids)
         return indices[indices != UNKNOWN]
+
+    def _unknown(self, ids: list[str], known: int) -> list[str]:
+        """The distinct ids that the model lacks. Where `known` counts them all, no second look is needed."""
+        if known == len(ids):
+            return []
+        return list(dict.fromkeys(compress(ids, (self._items.look_up(ids) == UNKNOWN).tolist())))
 
 
 def _values(requests: Sequence[Request], field: str) -> np.ndarray:

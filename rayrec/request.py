@@ -1,9 +1,9 @@
 """A request and its answer, the same in Python and over HTTP."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from numbers import Integral
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -14,29 +14,32 @@ MAX_LIST, MAX_K, MAX_ID_LENGTH = 100_000, 100_000, 1024
 
 
 def _integer_as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+    is_integer = not isinstance(value, (str, bool)) and isinstance(value, Integral)  # the quick check first
+    return str(value) if is_integer else value
 
 
 Id = Annotated[
     str, Field(max_length=MAX_ID_LENGTH), BeforeValidator(_integer_as_text, json_schema_input_type=str | int)
 ]
 Price = Annotated[float, Field(allow_inf_nan=False, ge=-1e30, le=1e30)]
+Entry = TypeVar("Entry")
+FailFastList = Annotated[list[Entry], Field(fail_fast=True)]  # only the first fault is reported anyway
 
 
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    items: list[Id] = Field(max_length=MAX_HISTORY, description="The session's items, oldest first.")
+    items: FailFastList[Id] = Field(max_length=MAX_HISTORY, description="The session's items, oldest first.")
     k: int = Field(10, ge=1, le=MAX_K, description="How many items to return.")
-    timestamps: list[datetime] | None = Field(
+    timestamps: FailFastList[datetime] | None = Field(
         None, max_length=MAX_HISTORY, description="One for each item: Unix seconds or milliseconds, or ISO 8601."
     )
-    prices: list[Price | None] | None = Field(None, max_length=MAX_HISTORY, description="One for each item.")
+    prices: FailFastList[Price | None] | None = Field(None, max_length=MAX_HISTORY, description="One for each item.")
     user: Id | None = None
     now: datetime | None = Field(None, description="When the next click happens; by default the last timestamp.")
-    exclude: list[Id] | None = Field(None, max_length=MAX_LIST, description="Never return these.")
+    exclude: FailFastList[Id] | None = Field(None, max_length=MAX_LIST, description="Never return these.")
     exclude_seen: bool | None = Field(None, description="Never return one of `items`; by default as in the run.")
-    candidates: list[Id] | None = Field(None, max_length=MAX_LIST, description="Return only these.")
+    candidates: FailFastList[Id] | None = Field(None, max_length=MAX_LIST, description="Return only these.")
 
     @model_validator(mode="after")
     def _lists_match(self) -> Self:
@@ -59,6 +62,17 @@ class Recommendation:
     fallback: bool
     model: str
     version: str
+    # These two describe the request. Answers that recommend the same are equal without them.
+    unknown_user: bool = field(default=False, compare=False)
+    unknown_candidates: list[str] = field(default_factory=list, compare=False)
+
+
+class Ranking(NamedTuple):
+    """An answer whose items are still two plain lists, which are far cheaper to make and to encode."""
+
+    ids: list[str]
+    scores: list[float]
+    answer: Recommendation  # with no items
 
 
 def microseconds(time: datetime) -> int:

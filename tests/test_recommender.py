@@ -62,6 +62,22 @@ def test_filters_hold_through_both_stages(model):
     assert ids(model.recommend(["i2"], candidates=["i200", "i3"])) == ["i200"]
 
 
+def test_a_list_of_unavailable_items_that_matches_nothing_is_refused(model):
+    assert model.set_unavailable(["i3", "i3", "next-week"]) == 1
+    for mistake in ("i4", ["I4", 4]):
+        with pytest.raises(rayrec.InputError):
+            model.set_unavailable(mistake)
+    assert model.unavailable == ["i3"]
+    assert "i3" not in ids(model.recommend(["i1", "i2"]))
+    assert model.set_unavailable([]) == 0
+    assert "i3" in ids(model.recommend(["i1", "i2"]))
+
+
+def test_unknown_candidates_are_listed(model):
+    answers = model.recommend_batch([{"items": ["i2"], "candidates": ["?", "i3", 7, "?"]}, ["i2"]])
+    assert [answer.unknown_candidates for answer in answers] == [["?", "7"], []]
+
+
 def test_leaving_items_out_keeps_the_order_of_the_others(model):
     first, second, *others = model.recommend(["i1", "i2"], k=20).items
     model.set_unavailable([first.id])
