@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rayrec.artifacts.served_runs import unavailable_for
 from rayrec.recommender import Recommender
+from rayrec.storage import Location
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,14 @@ class Result:
 
 
 def load(path: "str | os.PathLike[str] | Result", device: str = "cpu") -> Recommender:
-    """A run or a bundle, ready to recommend. This needs neither Ray nor the data."""
-    return Recommender(path.path if isinstance(path, Result) else path, device)
+    """A run or a bundle, ready to recommend. This needs neither Ray nor the data.
+
+    A run gives its current model, without the items that are unavailable on its server at this moment.
+    """
+    folder = Location.of(path.path if isinstance(path, Result) else path)
+    recommender = Recommender(folder, device)
+    recommender.leave_out(unavailable_for(folder))
+    return recommender
 
 
 def search(log: Any, models: str = "sr_ian", settings: Mapping[str, Any] | None = None) -> Result:
@@ -38,7 +46,6 @@ def _finish(log: Any, models: str, values: Mapping[str, Any] | None, searched: b
     from rayrec.config.compose import settings_from  # `load` must work without the search's dependencies
     from rayrec.data.reading.frames import as_path
     from rayrec.errors import InputError
-    from rayrec.storage import Location
     from rayrec.workflows.search import Search
 
     values = {key: str(value) if isinstance(value, os.PathLike) else value for key, value in (values or {}).items()}

@@ -52,8 +52,10 @@ def rayrec(name, *words, status=0, cwd=None, **changes):
 
 
 @contextlib.contextmanager
-def background(arguments, cwd=None, **changes):
-    process = subprocess.Popen(arguments, env=environment(**changes), cwd=cwd, start_new_session=True)
+def background(arguments, cwd=None, stdout=None, stderr=None, **changes):
+    process = subprocess.Popen(
+        arguments, env=environment(**changes), cwd=cwd, stdout=stdout, stderr=stderr, start_new_session=True
+    )
     try:
         yield process
     finally:

@@ -51,6 +51,12 @@ def started_process_ids() -> list[int]:
     return [info.process.pid for group in ray._private.worker._global_node.all_processes.values() for info in group]
 
 
+def vital_process_ids() -> dict[str, int]:
+    """Those of them that it cannot run without, and that nothing restarts, by name."""
+    processes = ray._private.worker._global_node.all_processes
+    return {name: processes[name][0].process.pid for name in ("raylet", "gcs_server")}
+
+
 def serve_client() -> Any:
     """The client of Serve's controller, or None where Serve is not running."""
     from ray.serve.context import _get_global_client

@@ -23,7 +23,7 @@ COMMANDS = {
         {"target": "a run's folder"},
     ),
     "rollback": ("Serve the release before the current one again.", {}),
-    "unavailable": ("Show or replace the list of items that are never served.", {}),
+    "unavailable": ("Show or change the list of items that are never served.", {}),
 }
 SETTINGS = """settings, as key=value (all of them: docs/settings.md):
   data.path=clicks.csv     a file, folder, glob or URI; the demo shop by default
@@ -63,8 +63,11 @@ def parser_for(command: str) -> Parser:
         )
         parser.add_argument("--retrain", action="store_true", help="train from nothing, with a new reranker")
     if command == "unavailable":
-        parser.add_argument("--file", help="a text file with one item on each line")
-        parser.add_argument("--clear", action="store_true", help="make every item available")
+        parser.add_argument("--file", help="a table with an item column, a JSON list, or one item on each line")
+        change = parser.add_mutually_exclusive_group()
+        change.add_argument("--add", action="store_true", help="add these items to the list, instead of replacing it")
+        change.add_argument("--remove", action="store_true", help="make these items available again")
+        change.add_argument("--clear", action="store_true", help="make every item available")
     return parser
 
 

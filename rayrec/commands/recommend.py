@@ -2,12 +2,12 @@ import json
 from argparse import Namespace
 from dataclasses import asdict
 
+from rayrec.api import load
 from rayrec.artifacts.bundle import find_bundle
 from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import items_and_settings, other_log
 from rayrec.console import console
 from rayrec.errors import InputError
-from rayrec.recommender import Recommender
 from rayrec.storage import Location
 
 
@@ -16,7 +16,7 @@ def main(options: Namespace) -> None:
     if bool(items) == bool(words):
         raise InputError("Give either the session's items, or data.path=FILE to score a whole log.")
     # With no items this still checks the bundle and k, before any long work.
-    answer = Recommender(options.target).recommend(items, options.k, exclude_seen=options.exclude_seen)
+    answer = load(options.target).recommend(items, options.k, exclude_seen=options.exclude_seen)
     if words:
         _score_log(options, words)
     elif options.json:

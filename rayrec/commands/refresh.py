@@ -5,9 +5,8 @@ from rayrec.artifacts.run import Run
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
 from rayrec.errors import InputError
-from rayrec.serve.staging import stage
 from rayrec.storage import Location
-from rayrec.workflows.deploy import check_address, deploy, store_for
+from rayrec.workflows.deploy import check_deployment, deploy
 from rayrec.workflows.refresh import Refresh
 
 
@@ -20,7 +19,7 @@ def main(options: Namespace) -> None:
     if settings.model or settings.train:
         raise InputError("refresh keeps the winning settings. To change model.* or train.*, use train or tune.")
     if settings.deploy:
-        check_address(settings.serve)
+        check_deployment(settings)
     if (live := Refresh(run, settings, options.retrain, options.force).finish()) is None:
         output.print(f"Up to date: the current model has learned all of {settings.data.path or 'the demo shop'}.")
     else:
@@ -29,5 +28,4 @@ def main(options: Namespace) -> None:
         stages = "with" if live.is_reranked else "without"
         output.print(f"Live: {run.folder / 'live'}, version {live.version}, {live.how}, {stages} a reranker")
     if settings.deploy:
-        store = store_for(settings)
-        deploy(store, stage(store, run.folder, settings.serve))
+        deploy(settings, run.folder)

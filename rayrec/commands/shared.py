@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rayrec.config.compose import parse_arguments, settings_from
+from rayrec.config.serving import ServeConfig
 from rayrec.config.settings import Settings
 from rayrec.data.preparation.cache import Preparation
 from rayrec.data.reading.log import Log
@@ -17,7 +18,10 @@ def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
     values, base = parse_arguments(words), _inherited(Location.of(target)) if target else {}
     if base and "data.path" in values:
         base["data"]["test_path"] = None
-    return settings_from(values, base)
+    settings = settings_from(values, base)
+    # A deployment must tell the command's own words from the run's settings, which count for less than the server's.
+    own = {key.removeprefix("serve.") for key in values if key.startswith("serve.")}
+    return settings.model_copy(update={"serve": ServeConfig.model_construct(own, **dict(settings.serve))})
 
 
 def other_log(words: Sequence[str], target: str, with_bots: bool = False) -> tuple[Settings, Preparation]:

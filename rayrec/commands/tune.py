@@ -6,9 +6,8 @@ from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
 from rayrec.data.shards import Finding
-from rayrec.serve.staging import stage
 from rayrec.tune.tables import baskets_line, result_rows, results_table
-from rayrec.workflows.deploy import check_address, deploy, store_for
+from rayrec.workflows.deploy import check_deployment, deploy
 from rayrec.workflows.search import Search
 
 
@@ -16,7 +15,7 @@ def main(options: Namespace, searched: bool = True) -> None:
     settings = settings_of(options.words)
     job = Search(options.models, settings, searched)
     if settings.deploy:
-        check_address(settings.serve)
+        check_deployment(settings)
     with ray_session():
         run = job.finish()
         show(run.summary())
@@ -24,8 +23,7 @@ def main(options: Namespace, searched: bool = True) -> None:
         if not settings.deploy:
             output.print(f"Next: rayrec serve {shlex.quote(str(run.folder))}")
             return
-        store = store_for(settings)
-        deploy(store, stage(store, run.folder, settings.serve))
+        deploy(settings, run.folder)
 
 
 def show(summary: dict[str, Any]) -> None:

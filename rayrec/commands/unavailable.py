@@ -1,25 +1,34 @@
 from argparse import Namespace
-from pathlib import Path
 
 from rayrec.commands.shared import items_and_settings, settings_of
 from rayrec.errors import InputError
-from rayrec.workflows.deploy import store_for
+from rayrec.storage import Location
+from rayrec.workflows.deploy import Application
+from rayrec.workflows.unavailable import change_unavailable, read_ids, served_items
 
 
 def main(options: Namespace) -> None:
-    items, words = items_and_settings(options.words)
-    store = store_for(settings_of(words))
+    ids, words = items_and_settings(options.words)
+    settings = settings_of(words)
+    if (options.add or options.remove) and not (ids or options.file):
+        raise InputError("Name the items, or a --file of them.")
+    application = Application.find(settings)
+    store = application.store
     if not (store.folder / "bundles").exists():
         raise InputError(
             f"Nothing has been deployed from {store.folder}. Give the storage= and serve.app= of the server."
         )
-    if options.file:
-        try:
-            items += filter(None, map(str.strip, Path(options.file).read_text("utf-8-sig").splitlines()))
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"--file: {error}") from None
-    if items or options.file or options.clear:
-        store.set_unavailable(items)
-        print(f"{len(items):,} items are unavailable. Replicas that use {store.folder} follow within seconds.")
-    else:
+    if not (ids or options.file or options.clear):
         print(*store.unavailable(), sep="\n")
+        return
+    known = served_items(store, application.history)
+    if options.file:
+        ids += read_ids(Location.of(options.file), settings.data, known)
+        if not ids:
+            raise InputError(f"{options.file} holds no ids. The former list stays; --clear empties it.")
+    change = change_unavailable(store, ids, "add" if options.add else "remove" if options.remove else "replace", known)
+    if ids:
+        among = "were on the list" if options.remove else "match the model's items"
+        others = f" Not so: {', '.join(change.unmatched):.200}" if change.unmatched else ""
+        print(f"{change.matched:,} of {change.matched + len(change.unmatched):,} ids {among}.{others}")
+    print(f"{change.listed:,} items are unavailable. Replicas that use {store.folder} follow within seconds.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rayrec.config.base import Config, Name
 
@@ -13,7 +13,7 @@ class ServeConfig(Config):
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     """The HTTP port."""
     public: bool = False
-    """Serve beyond loopback with no API key."""
+    """Serve beyond loopback with no API key. It is never taken from a run or an earlier release."""
     app: Name = "rayrec"
     """The Serve application's name. Deploying replaces only the application of this name."""
     route: Annotated[str, Field(pattern=r"^/([\w-]+(/[\w-]+)*)?$")] = "/"
@@ -24,8 +24,12 @@ class ServeConfig(Config):
     """Its upper bound; by default half of the cluster's CPUs, and at least `min_replicas`."""
     downscale_delay_s: NonNegativeFloat = 300
     """How long load must stay low before a replica is removed."""
+    cpus: PositiveFloat = 0.5
+    """CPUs that a replica reserves beyond loopback. It computes on one thread."""
     gpus: Annotated[float, Field(ge=0, le=1)] = 0
     """Share of a GPU for a replica."""
+    follow: bool = False
+    """Let replicas load the run's current model whenever it changes, with no command on their cluster."""
 
     @model_validator(mode="after")
     def _bounds_are_ordered(self) -> Self:

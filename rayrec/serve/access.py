@@ -5,6 +5,8 @@ import hmac
 import ipaddress
 import os
 
+from rayrec.artifacts.releases import Release
+from rayrec.config.serving import ServeConfig
 from rayrec.errors import InputError
 
 KEY_VARIABLE = "RAYREC_API_KEY"
@@ -15,6 +17,26 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def has_key() -> bool:
+    return bool(os.environ.get(KEY_VARIABLE))
+
+
+def is_public(asked: ServeConfig, last: Release | None, running: bool) -> bool:
+    """Whether the next release may do without a key. Only the command's own `serve.public` loosens a server.
+
+    A public server stays so while it runs. A command that merely lacks the key, as one from cron may, is refused.
+    """
+    if has_key():
+        return False
+    if "public" in asked.model_fields_set and asked.public:
+        return True
+    if last is not None and last.keyed:
+        raise InputError(
+            f"{asked.app} was deployed with a key. Set {KEY_VARIABLE}, or serve.public=true to drop the key."
+        )
+    return running and last is not None and last.serve.public and "public" not in asked.model_fields_set
 
 
 def key_digest(host: str, public: bool) -> bytes | None:

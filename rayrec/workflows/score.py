@@ -8,6 +8,7 @@ import ray
 import ray.data
 import torch
 
+from rayrec.artifacts.served_runs import unavailable_for
 from rayrec.cluster.session import ray_session, require_shared
 from rayrec.data.preparation.pipeline import configure_ray_data
 from rayrec.data.rows import Rows
@@ -21,9 +22,12 @@ SESSIONS_PER_TASK = 10_000
 
 
 class Scorer:
-    def __init__(self, bundle: Location, shards: Shards, k: int, exclude_seen: bool | None) -> None:
+    def __init__(
+        self, bundle: Location, shards: Shards, k: int, exclude_seen: bool | None, unavailable: list[str]
+    ) -> None:
         torch.set_num_threads(1)
         self.recommender, self.shards, self.k = Recommender(bundle), shards, k
+        self.recommender.leave_out(unavailable)
         self.rule = Filter(self.recommender.bundle.exclude_seen if exclude_seen is None else exclude_seen)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
@@ -57,7 +61,7 @@ def score_log(bundle: Location, shards: Shards, output: Location, k: int, exclud
         )
         scored = blocks.map_batches(
             Scorer,
-            fn_constructor_args=(bundle, shards, k, exclude_seen),
+            fn_constructor_args=(bundle, shards, k, exclude_seen, unavailable_for(bundle)),
             batch_size=None,
             batch_format="pyarrow",
             compute=scorers,

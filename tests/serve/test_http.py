@@ -12,11 +12,15 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
+from ray import serve
 
 import rayrec
+from rayrec.commands import run
 from rayrec.evaluation.metrics import accuracy
+from rayrec.request import MAX_K
 from rayrec.serve.access import key_digest
 from tests import processes
+from tests.serve.traffic import stalled_uploads, traffic
 
 FULL = {
     "items": ["mugs-3", "?", 7, "mugs-4"],
@@ -44,7 +48,7 @@ def test_http_answers_as_python_does(http, finished):
 
 def test_every_model_of_the_run_is_served_under_its_name(http, finished):
     info = http.get("/info").json()
-    assert (info["model"], info["version"]) == (finished.summary["model"], finished.summary["version"])
+    assert (info["model"], info["version"]) == (finished.summary["model"], rayrec.load(finished).version)
     for name in ("sr_ian", "pg_dsasr", "popular"):
         expected = rayrec.load(finished if name == info["model"] else Path(finished.path, "models", name)).recommend(
             **FULL
@@ -53,7 +57,12 @@ def test_every_model_of_the_run_is_served_under_its_name(http, finished):
     assert "Did you mean 'popular'" in http.post("/models/populr/recommend", json=FULL).json()["detail"]
 
 
-def test_replaying_the_test_split_gives_the_summarys_metrics(http, finished, shop):
+def test_replaying_the_test_split_gives_the_summarys_metrics(http, head, finished, shop, tmp_path):
+    tested = f"http://127.0.0.1:{head.http_port}/tested"  # the current model has learned the test's events
+    assert (
+        run(["serve", f"{finished.path}/best", "serve.app=tested", "serve.route=/tested", f"storage={tmp_path}"]) == 0
+    )
+    assert http.get(f"{tested}/info").json()["version"] == finished.summary["version"]
     log = pd.read_csv(shop)
     newest = log.groupby("session_id")["timestamp"].max().sort_values(kind="stable").index[-200:]
     requests, targets = [], []
@@ -66,9 +75,11 @@ def test_replaying_the_test_split_gives_the_summarys_metrics(http, finished, sho
             requests.append(known | {"user": session["user_id"].iloc[0], "k": 20})
             targets.append(session["item_id"].iloc[end])
     batches = (
-        http.post("/recommend/batch", json={"requests": requests[at : at + 200]}) for at in range(0, len(requests), 200)
+        http.post(f"{tested}/recommend/batch", json={"requests": requests[at : at + 200]})
+        for at in range(0, len(requests), 200)
     )
     lists = [[item["id"] for item in answer["items"]] for batch in batches for answer in batch.json()["results"]]
+    serve.delete("tested", _blocking=False)
     replayed = accuracy(
         np.array(
             [ids.index(target) + 1 if target in ids else np.inf for ids, target in zip(lists, targets, strict=True)]
@@ -115,14 +126,37 @@ def test_cancelled_requests_do_not_hold_up_the_next(http, head):
     assert http.post("/recommend", content=body, timeout=5).status_code == 200
 
 
+def test_unknown_users_and_candidates_are_reported(http):
+    asked = [{"user": "u3", "candidates": ["mugs-4"]}, {"user": "stranger", "candidates": ["mugs-4", "?"]}, {}]
+    batch = {"requests": [{"items": ["mugs-3"]} | fields for fields in asked]}
+    answers = http.post("/models/pg_dsasr/recommend/batch", json=batch).json()["results"]
+    reported = [(answer["unknown_user"], answer["unknown_candidates"]) for answer in answers]
+    assert reported == [(False, []), (True, ["?"]), (False, [])]
+
+
+def test_light_requests_succeed_beside_500_stalled_uploads_and_8_heavy_clients(http):
+    url = f"{http.base_url}recommend"
+    with (
+        stalled_uploads(url, 500) as stalled,
+        traffic(url, clients=8, body=json.dumps({"items": ["mugs-3"], "k": MAX_K})) as heavy,
+        traffic(url, clients=4) as light,
+    ):
+        version = http.get("/info", timeout=20).json()["version"]
+        processes.wait_for(lambda: light.total() > 300 and heavy.total() > 16, seconds=25)
+        assert http.get("/ready", timeout=20).status_code == 200
+        stalled[-1].sendall(b'"items": []}'.ljust(99))  # a slow client is still answered
+        assert stalled[-1].recv(12) == b"HTTP/1.1 200"
+    assert light.keys() == heavy.keys() == {version}
+
+
 def test_unavailable_items_leave_without_a_redeploy(http):
     def best():
         return http.post("/recommend", json={"items": ["hats-9"]}).json()["items"][0]["id"]
 
     item = best()
-    processes.rayrec("unavailable", item, "serve.app=shop")
+    assert run(["unavailable", item, "serve.app=shop"]) == 0
     processes.wait_for(lambda: best() != item, seconds=20)
-    processes.rayrec("unavailable", "--clear", "serve.app=shop")
+    assert run(["unavailable", "--clear", "serve.app=shop"]) == 0
     processes.wait_for(lambda: best() == item, seconds=20)
 
 

@@ -1,0 +1,79 @@
+"""A replica's release in memory, kept in step with the store and, under `serve.follow`, with the run."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import torch
+
+from rayrec.artifacts.bundle import Manifest, find_bundle
+from rayrec.artifacts.releases import Release, ReleaseStore
+from rayrec.recommender import Recommender
+from rayrec.serve.staging import stage_bundle
+
+logger = logging.getLogger("ray.serve")
+FOLLOW_SECONDS = 5
+LIVE_SECONDS = 30  # after which a replica counts as live even if no request has reached it
+
+
+class LoadedRelease:
+    def __init__(self, store: ReleaseStore, release: Release, device: torch.device) -> None:
+        self._store, self._device = store, device
+        # The rollout's other replicas may have followed the run since.
+        self.release = next((one for one in store.history()[-1:] if one.rollout == release.rollout), release)
+        self.models = {name: Recommender(store.bundle(one), device) for name, one in self.release.versions.items()}
+        for recommender in self.models.values():
+            recommender.warm_up()
+        self.has_been_asked = self._recorded = False
+        self._loaded_at = self._next_look = time.monotonic()
+        self._unavailable_stamp: tuple[int | None, int | None] | None = None
+        self._read_unavailable()
+
+    def catch_up(self) -> None:
+        """Whatever fails here is tried again next time, and the replica goes on with what it has."""
+        steps: dict[str, Callable[[], None]] = {
+            "record the release": self._record_once_live,
+            "read the unavailable items": self._read_unavailable,
+            "load the run's current model": self._follow_run,
+        }
+        for purpose, step in steps.items():
+            try:
+                step()
+            except Exception as error:
+                logger.warning("Cannot %s: %s", purpose, error)
+
+    def _record_once_live(self) -> None:
+        """The command that began this rollout may be gone, and a Serve config file has none."""
+        if self.has_been_asked or time.monotonic() > self._loaded_at + LIVE_SECONDS:
+            self._record()
+
+    def _record(self) -> None:
+        if not self._recorded:
+            self._store.record(self.release)
+            self._recorded = True
+
+    def _read_unavailable(self) -> None:
+        info = self._store.unavailable_file.info()
+        # An object store dates files to the second, so one that has only just changed may have changed twice.
+        is_recent = time.time_ns() - (info.mtime_ns or 0) < 3e9
+        if (stamp := (info.mtime_ns, info.size)) != self._unavailable_stamp or is_recent:
+            ids = self._store.unavailable()
+            for recommender in self.models.values():
+                recommender.leave_out(ids)
+            self._unavailable_stamp = stamp
+
+    def _follow_run(self) -> None:
+        if not (self.release.serve.follow and self.release.run) or time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + FOLLOW_SECONDS
+        folder = find_bundle(self.release.run)
+        if Manifest.read(folder).version == self.release.version:
+            return
+        winner = stage_bundle(self._store, folder, self._device)
+        winner.leave_out(self._store.unavailable())
+        others = {name: one for name, one in self.models.items() if name not in (self.release.model, winner.model)}
+        models = {winner.model: winner} | others
+        release = self.release.model_copy(update={"versions": {name: one.version for name, one in models.items()}})
+        self._record()
+        self._store.record_followed(release)
+        self.models, self.release = models, release
