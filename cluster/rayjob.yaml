@@ -1,4 +1,5 @@
-# kubectl apply -f cluster/rayjob.yaml, after replacing each YOUR_ value. See docs/clusters.md.
+# kubectl apply -f cluster/rayjob.yaml, after replacing each YOUR_ value. See docs/launching.md.
+# Needs KubeRay 1.6.0 or later, for authOptions.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -7,6 +8,11 @@ spec:
   entrypoint: python -m rayrec.tune all data.path=s3://YOUR_BUCKET/clicks/ name=shop search.time_budget_s=28800
   backoffLimit: 2 # the same command resumes the run
   shutdownAfterJobFinishes: true
+  submitterPodTemplate: # by default it pulls the same image with no login
+    spec:
+      serviceAccountName: YOUR_SERVICE_ACCOUNT
+      restartPolicy: Never
+      containers: [{name: submitter, image: YOUR_REGISTRY/rayrec:0.1.0}]
   rayClusterSpec:
     rayVersion: 2.61.0
     enableInTreeAutoscaling: true
@@ -15,6 +21,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          serviceAccountName: YOUR_SERVICE_ACCOUNT # reaches the bucket and the registry
           containers:
             - name: head
               image: YOUR_REGISTRY/rayrec:0.1.0
@@ -28,6 +35,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: YOUR_SERVICE_ACCOUNT
             containers:
               - name: worker
                 image: YOUR_REGISTRY/rayrec:0.1.0

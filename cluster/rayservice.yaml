@@ -1,5 +1,6 @@
 # kubectl create secret generic rayrec --from-literal=key=YOUR_API_KEY
-# kubectl apply -f cluster/rayservice.yaml, after replacing each YOUR_ value. See docs/clusters.md.
+# kubectl apply -f cluster/rayservice.yaml, after replacing each YOUR_ value. See docs/launching.md.
+# Needs KubeRay 1.6.0 or later, for authOptions.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -11,7 +12,12 @@ spec:
       - name: rayrec
         route_prefix: /
         import_path: rayrec.serve.app:build
-        args: {run: "s3://YOUR_BUCKET/rayrec/shop", serve.min_replicas: 2, serve.max_replicas: 8}
+        args:
+          run: s3://YOUR_BUCKET/rayrec/shop
+          serve.follow: true # a refresh of the run goes live, from any cluster
+          serve.cpus: 1 # two replicas fill a pod, so the third makes the autoscaler add one
+          serve.min_replicas: 2
+          serve.max_replicas: 8
   rayClusterConfig:
     rayVersion: 2.61.0
     enableInTreeAutoscaling: true
@@ -20,6 +26,7 @@ spec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          serviceAccountName: YOUR_SERVICE_ACCOUNT # reaches the bucket and the registry
           containers:
             - name: head
               image: YOUR_REGISTRY/rayrec:0.1.0
@@ -33,12 +40,13 @@ spec:
       - groupName: replicas
         replicas: 1
         minReplicas: 1
-        maxReplicas: 4
+        maxReplicas: 8 # half of them only during a rollout, for the new replicas
         rayStartParams: {}
         template:
           spec:
+            serviceAccountName: YOUR_SERVICE_ACCOUNT
             containers:
               - name: worker
                 image: YOUR_REGISTRY/rayrec:0.1.0
                 env: *env
-                resources: {limits: {cpu: 4, memory: 8Gi}}
+                resources: {limits: {cpu: 2, memory: 8Gi}}

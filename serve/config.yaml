@@ -14,4 +14,5 @@ applications:
     import_path: rayrec.serve.app:build
     args:
       run: ~/rayrec-runs/shop
+      serve.follow: true # a refresh of the run goes live
       serve.max_replicas: 4
