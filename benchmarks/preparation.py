@@ -1,16 +1,14 @@
 """Wall time from a generated CSV to shards, beside a bare Ray Data pipeline that neither cleans nor splits."""
 
 import shutil
-import threading
 import time
 
 import duckdb
 import numpy as np
-import psutil
 import pyarrow as pa
 import ray.data
 
-from benchmarks.common import report
+from benchmarks.common import PeakMemory, report
 from rayrec.cluster.session import ray_session
 from rayrec.config.data import DataConfig
 from rayrec.data.preparation.cache import Preparation
@@ -40,18 +38,14 @@ def _measure(folder, events):
     if events <= 10**7:
         _bare(file, folder / "warm-up")
     bare = _seconds(lambda: _bare(file, folder / "bare")) if events <= 10**7 else None
-    peaks, done = {"driver": 0, "task": 0}, threading.Event()
-    threading.Thread(target=_watch_memory, args=(peaks, done), daemon=True).start()
-    ours = _seconds(lambda: Preparation.check(DataConfig(path=str(file)), Location.of(folder)).shards())
-    done.set()
-    megabytes = {f"{who}_mb": peak >> 20 for who, peak in peaks.items()}
+    with PeakMemory() as ours:
+        Preparation.check(DataConfig(path=str(file)), Location.of(folder)).shards()
     report(
         events=events,
         csv_mb=file.stat().st_size >> 20,
         bare_s=bare,
-        rayrec_s=ours,
-        ratio=bare and ours / bare,
-        **megabytes,
+        ratio=bare and ours.seconds / bare,
+        **ours.figures(),
     )
 
 
@@ -70,15 +64,3 @@ def _seconds(work):
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
-
-
-def _watch_memory(peaks, done):
-    """Private memory, without the object store's pages, which all processes share and Ray spills to disk."""
-    driver = psutil.Process()
-    while not done.wait(0.5):
-        for process in [driver, *driver.children(recursive=True)]:
-            try:
-                who, memory = "driver" if process == driver else "task", process.memory_info()
-                peaks[who] = max(peaks[who], memory.rss - memory.shared)
-            except psutil.NoSuchProcess:
-                continue

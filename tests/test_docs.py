@@ -1,4 +1,4 @@
-"""The manual's `sh` and `python` examples run as written, in order, in a folder that holds their logs."""
+"""The `sh` and `python` examples of the manual, and of the released one, run as written and in order."""
 
 import re
 import shutil
@@ -12,17 +12,24 @@ from tests.processes import environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "models", "search", "serving")] + [ROOT / "README.md"]
+RELEASE = "8a80c10"
+
+
+def as_released(page):
+    """Nothing, in a checkout that lacks the history."""
+    show = ["git", "show", f"{RELEASE}:{page.relative_to(ROOT)}"]
+    return subprocess.run(show, cwd=ROOT, capture_output=True, text=True).stdout
 
 
 @pytest.mark.slow
 def test_the_examples_run(head, shop, tmp_path):
     for name in ("clicks.csv", "next-week.csv"):
         shutil.copy(shop, tmp_path / name)
-    examples = [
-        example
-        for page in PAGES
-        for example in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
-    ]
+    released = [text for page in PAGES if (text := as_released(page))]
+    texts = [*(page.read_text() for page in PAGES), *released]
+    examples = dict.fromkeys(
+        one for text in texts for one in re.findall(r"^```(sh|python)\n(.*?)^```", text, re.M | re.S)
+    )
     assert examples
     for language, code in examples:
         program = ["bash", "-e"] if language == "sh" else [sys.executable]
