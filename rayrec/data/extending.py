@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rayrec.data.preparation.blocks import mix, text_hashes
 from rayrec.data.rows import SCHEMA, events_of, joined, lengths_of
-from rayrec.data.sessions import offsets_of
+from rayrec.data.sessions import DAY, offsets_of
 from rayrec.data.shards import PARTS, Shards
 from rayrec.data.streaming import ItemCounts
 
@@ -22,15 +23,17 @@ def period_of(shards: Shards) -> tuple[int, int]:
     return min(one["min"] for one in extremes), max(one["max"] for one in extremes)
 
 
-def extended(earlier: Shards, newer: Shards, since: int, continues: bool) -> Shards:
-    """Shards beside the earlier ones, with all their events and the newer ones' from `since` on, in one part.
+def extended(earlier: Shards, newer: Shards, continues: bool) -> Shards:
+    """Shards beside the earlier ones, with all their events and those that only the newer ones have, in one part.
 
     With `continues`, a session's newer events follow its earlier ones, as where each user has one sequence.
     """
-    identity = (earlier.summary.fingerprint, earlier.summary.files, newer.summary.fingerprint, since, continues)
+    identity = (earlier.summary.fingerprint, earlier.summary.files, newer.summary.fingerprint, continues)
     fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
     folder, attempt = earlier.folder.parent / fingerprint, uuid.uuid4().hex[:12]
-    fresh = _since(joined(table for _, table in newer.tables()), since)
+    fresh = _unknown_to(earlier, joined(table for _, table in newer.tables()))
+    if not len(fresh):
+        return earlier
     files: list[str] = []
     counts, sessions, last_identity = ItemCounts(), 0, 0
 
@@ -73,16 +76,28 @@ def extended(earlier: Shards, newer: Shards, since: int, continues: bool) -> Sha
     return Shards(folder, summary)
 
 
-def _since(rows: pa.Table, time: int) -> pa.Table:
-    is_kept, offsets = events_of(rows, "time").to_numpy() >= time, offsets_of(lengths_of(rows))
-    kept_offsets = offsets_of(is_kept)[offsets]
+def _unknown_to(earlier: Shards, rows: pa.Table) -> pa.Table:
+    """The rows without the events that the earlier shards have too, as where two exports overlap."""
+    first, hashes = pc.min(events_of(rows, "time")).as_py(), _event_hashes(rows)
+    is_kept, offsets = np.ones(len(hashes), dtype=bool), offsets_of(lengths_of(rows))
+    for _, table in earlier.tables():
+        is_kept &= ~np.isin(hashes, _event_hashes(table.filter(pc.greater_equal(table["end"], first))))
+    kept_before = offsets_of(is_kept)
+    logins = offsets[:-1] + rows["before_login"].fill_null(0).to_numpy()
     events = pc.list_flatten(rows["events"]).combine_chunks().filter(is_kept)
-    left_out = np.diff(offsets) - np.diff(kept_offsets)
     columns = {name: rows[name] for name in SCHEMA.names} | {
-        "events": pa.ListArray.from_arrays(kept_offsets.astype(np.int32), events),
-        "before_login": (rows["before_login"].fill_null(0).to_numpy() - left_out).clip(min=0).astype(np.int32),
+        "events": pa.ListArray.from_arrays(kept_before[offsets].astype(np.int32), events),
+        "before_login": (kept_before[logins] - kept_before[offsets[:-1]]).astype(np.int32),
     }
-    return pa.table(columns, schema=SCHEMA).filter(np.diff(kept_offsets) > 0)
+    return pa.table(columns, schema=SCHEMA).filter(np.diff(kept_before[offsets]) > 0)
+
+
+def _event_hashes(rows: pa.Table) -> np.ndarray:
+    """An event is known by its item and time, since exports may number sessions anew. A bare date needs its session."""
+    times = events_of(rows, "time").to_numpy()
+    keys = pc.replace_substring_regex(rows["session"], r"#\d+$", "")  # which numbers a user's sessions within one log
+    owners = np.repeat(text_hashes(keys), lengths_of(rows)) * (times % DAY == 0)
+    return mix(mix(text_hashes(events_of(rows, "item")), times), owners)
 
 
 def _identified(rows: pa.Table, identities: pa.Array | pa.ChunkedArray) -> pa.Table:

@@ -114,8 +114,7 @@ class Refresh:
             if first > begins + (known_until - begins) // 2 or first >= known_until:
                 if earlier is None:
                     raise InputError("The shards of the run's earlier log are gone, so give the whole log this time.")
-                since = known_until if first >= known_until else known_until + 1
-                return extended(earlier, log, since, preparation.log.keeps_users_whole) if last >= since else earlier
+                return extended(earlier, log, continues=preparation.log.keeps_users_whole)
         if log.summary.events < MIN_EVENT_RATIO * current.training.events and not self.force:
             raise refusal(f"this log has {log.summary.events:,} events, against {current.training.events:,}")
         return Preparation.check(data, self._storage).shards() if preparation.leaves_out_a_filter_of(data) else log

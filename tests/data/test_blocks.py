@@ -6,7 +6,7 @@ import pytest
 from rayrec.config.evaluation import EvalConfig
 from rayrec.data import streaming
 from rayrec.data.demo import demo_shop
-from rayrec.data.extending import extended, period_of
+from rayrec.data.extending import extended
 from rayrec.data.streaming import learned_rows, sampled_fold, sessions_in
 from tests.data.prepared import contents, prepare
 
@@ -55,13 +55,20 @@ def test_a_large_logs_sample_is_its_newest_sessions_with_the_whole_catalogue(tmp
     assert np.array_equal(sampled.catalogue.popularity[places], whole.catalogue.popularity)
 
 
+@pytest.mark.parametrize("dates_only", [False, True])
 @pytest.mark.parametrize("settings", SPLITS, ids=str)
-def test_shards_with_their_newer_days_added_hold_the_whole_logs_sessions(tmp_path, settings):
+def test_shards_with_their_newer_days_added_hold_the_whole_logs_sessions(tmp_path, settings, dates_only):
+    log = (
+        LOG.assign(timestamp=LOG["timestamp"].dt.floor("D")).drop_duplicates(["user_id", "item_id", "timestamp"])
+        if dates_only
+        else LOG
+    )
     whole = {"split": "none", "min_session_length": 1, "sessions": settings.get("sessions", "auto")}
-    earlier = prepared(LOG[LOG["session_id"] <= 200], tmp_path / "earlier.csv", min_session_length=1, **settings)
-    window = prepared(LOG[LOG["session_id"] > 150], tmp_path / "window.csv", **whole)
-    both = extended(earlier, window, period_of(earlier)[1] + 1, continues=bool(settings))
-    expected = prepared(LOG, tmp_path / "whole.csv", **whole)
+    earlier = prepared(log[log["session_id"] <= 200], tmp_path / "earlier.csv", min_session_length=1, **settings)
+    window = prepared(log[log["session_id"] > 150], tmp_path / "window.csv", **whole)
+    both = extended(earlier, window, continues=bool(settings))
+    expected = prepared(log, tmp_path / "whole.csv", **whole)
     assert contents(both) == contents(expected)
     assert clicks((fold := both.fold(None)).train, fold.catalogue) == sorted(contents(expected)["train"].values())
-    assert (both.summary.events, both.summary.items) == (len(LOG), LOG["item_id"].nunique())
+    assert (both.summary.events, both.summary.items) == (len(log), log["item_id"].nunique())
+    assert extended(both, window, continues=bool(settings)) is both
