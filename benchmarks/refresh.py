@@ -47,7 +47,11 @@ def run(bench, model="sasrec", every=1):
     for number, (day, next_day) in enumerate(zip(later, trading_days[2:], strict=True), start=1):
         fold, began = _until(everything, days <= day), time.process_time()
         known = replace(shards, summary=shards.summary.model_copy(update={"events": len(fold.train.events.items)}))
-        how = Update(scratch, current, fold, worker).finish(known, retrain=False, force=True).how
+        how = (
+            Update(scratch, current, fold, current.catalogue.last_time, worker)
+            .finish(known, retrain=False, force=True)
+            .how
+        )
         current = Bundle.load(scratch.folder / "live")
         seconds["refresh"].append(time.process_time() - began)
         if number % int(every) == 0:

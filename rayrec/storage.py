@@ -6,13 +6,14 @@ import os
 import re
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pyarrow import ArrowException, fs
+from pyarrow import ArrowException, NativeFile, fs
 
 from rayrec.errors import InputError
 
@@ -80,14 +81,22 @@ class Location:
         with self.filesystem.open_input_file(self.path) as file:
             return file.read()
 
-    def write(self, content: bytes | memoryview) -> None:
+    def write(self, content: bytes) -> None:
+        with self.writing() as file:
+            file.write(content)
+
+    @contextmanager
+    def writing(self) -> Iterator[NativeFile]:
         """Readers see the old file or the new one, never a part. An object store does that by itself."""
         if self.scheme:
-            return self._write_in_place(content)
+            with self._open() as file:
+                yield file
+            return
         aside = self.parent / f".{uuid.uuid4().hex}"
         try:
             self.filesystem.create_dir(self.parent.path)
-            aside._write_in_place(content)
+            with aside._open() as file:
+                yield file
             self.filesystem.move(aside.path, self.path)
         except BaseException as error:
             with suppress(OSError):
@@ -123,9 +132,8 @@ class Location:
     def _list(self, recursive: bool) -> list[fs.FileInfo]:
         return self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
 
-    def _write_in_place(self, content: bytes | memoryview) -> None:
-        with self.filesystem.open_output_stream(self.path, compression=None) as file:
-            file.write(content)
+    def _open(self) -> NativeFile:
+        return self.filesystem.open_output_stream(self.path, compression=None)
 
 
 @cache

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import rayrec
-from rayrec.artifacts.bundle import Training
+from rayrec.artifacts.bundle import Training, copy_bundle
 from rayrec.artifacts.run import KEPT_VERSIONS, Run
 from rayrec.commands import run as command
 from rayrec.storage import Location
@@ -135,3 +135,21 @@ def test_only_the_newest_replaced_bundles_are_kept(run):
     assert {folder.name for folder in (run / "versions").iterdir()} <= set(versions[1:-1])
     assert len(list((run / "versions").iterdir())) == KEPT_VERSIONS
     assert (run / "versions" / versions[-2]).exists()
+
+
+def test_a_tested_model_that_is_current_again_learns_the_tests_events_once(run, log, refresh):
+    copy_bundle(Location.of(run / "best"), Location.of(run / "live"))  # as a rollback to it does
+    assert "continued" in refresh()
+    copy_bundle(Location.of(run / "best"), Location.of(run / "live"))
+    refresh(log[log["session_id"] > 1400])
+    assert events_of(run) == len(log)
+
+
+def test_nothing_ever_trains_on_a_given_test(log, tmp_path):
+    parts = {"train": (1, 500), "test": (501, 600), "new": (601, 700)}
+    for name, sessions in parts.items():
+        log[log["session_id"].between(*sessions)].to_csv(tmp_path / f"{name}.csv", index=False)
+    settings = {"data.test_path": tmp_path / "test.csv", "rerank.enabled": False}
+    run = rayrec.fit(tmp_path / "train.csv", "item_knn", settings).path
+    assert command(["refresh", run, f"data.path={tmp_path / 'new.csv'}"]) == command(["refresh", run, "--retrain"]) == 0
+    assert events_of(run) == (log["session_id"] <= 700).sum() - log["session_id"].between(501, 600).sum()

@@ -1,6 +1,5 @@
 """What a disk and a read-only install must not break."""
 
-import errno
 import os
 import shutil
 import subprocess
@@ -12,26 +11,27 @@ import pytest
 import rayrec
 from rayrec.cluster.session import JOB_FOLDERS, require_shared
 from rayrec.storage import Location
+from rayrec.training.checkpoints import Checkpoint
+from tests.logs import fold_of, sessions_of, small_recipe, trainer_of, walks
 from tests.processes import environment
 from tests.processes import rayrec as rayrec_command
 
 
 def test_a_full_disk_is_bad_input_and_leaves_the_old_file_alone(tmp_path, monkeypatch):
-    def fill(self, content):
-        Path(self.path).write_bytes(content[:1])
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def open_on_a_full_disk(self):
+        Path(self.path).touch()
+        return self.filesystem.open_output_stream("/dev/full")
 
     (file := Location.of(tmp_path / "file")).write(b"old")
-    monkeypatch.setattr(Location, "_write_in_place", fill)
-    with pytest.raises(rayrec.InputError, match="The disk is full"):
-        file.write(b"new")
+    checkpoint, trainer = (
+        Checkpoint(file.parent, "work"),
+        trainer_of(small_recipe("fpmc"), fold_of(sessions_of(walks()), 40)),
+    )
+    monkeypatch.setattr(Location, "_open", open_on_a_full_disk)
+    for write in (lambda: file.write(b"new"), lambda: checkpoint.save(trainer)):
+        with pytest.raises(rayrec.InputError, match="The disk is full"):
+            write()
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
-
-
-def test_arrow_reports_a_full_disk_by_its_number():
-    with pytest.raises(OSError) as raised:
-        Location.of("/dev/full")._write_in_place(b"x")
-    assert raised.value.errno == errno.ENOSPC
 
 
 def test_what_a_killed_process_was_writing_is_removed(tmp_path):

@@ -137,6 +137,10 @@ class Run:
         for folder in by_age[KEPT_VERSIONS:]:
             folder.remove()
 
+    def is_as_tested(self, slot: str) -> bool:
+        """Whether the bundle there has not learned the test's events. A rollback may have put it in `live/`."""
+        return Manifest.read(self.folder / slot).version == self.summary().get("version") or slot == "best"
+
     def sources(self) -> dict[str, Source]:
         """By the fingerprint that a bundle records, oldest first."""
         file = self.folder / "sources.json"

@@ -82,6 +82,12 @@ def settled_nodes() -> list[Node]:
     return alive_nodes()
 
 
+def is_reserved(demand: Demand) -> bool:
+    """Whether some placement group holds what the demand asks for."""
+    groups = [group for group in ray.util.placement_group_table().values() if group["state"] == "CREATED"]
+    return any(list(group["bundles"].values()) == [demand.bundle] * demand.count for group in groups)
+
+
 def obtain(demand: Demand, limit_s: float) -> bool:
     """Whether the cluster has nodes for the demand, after waiting for any that its autoscaler will add."""
     if demand.slots(alive_nodes()):

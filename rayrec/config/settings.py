@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -10,6 +10,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     field_validator,
+    model_validator,
 )
 
 from rayrec.config.base import Config, Name
@@ -54,6 +55,12 @@ class ResourceConfig(Config):
     """How long to wait for nodes, or for resources that others hold."""
     device: Literal["auto", "cpu"] = "auto"
     """`auto` computes on the GPU that Ray assigned, and fails if torch cannot use it. `cpu` suits logical GPUs."""
+
+    @model_validator(mode="after")
+    def _workers_share_no_gpu(self) -> Self:
+        if (self.workers or 1) > 1 and 0 < (self.gpus or 0) < 1 and self.device != "cpu":
+            raise ValueError("Several workers need a whole GPU each, as NCCL refuses two on one card.")
+        return self
 
 
 class RerankConfig(Config):

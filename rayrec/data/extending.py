@@ -23,8 +23,10 @@ def period_of(shards: Shards) -> tuple[int, int]:
     return min(one["min"] for one in extremes), max(one["max"] for one in extremes)
 
 
-def extended(earlier: Shards, newer: Shards, continues: bool) -> Shards:
-    """Shards beside the earlier ones, with all their events and those that only the newer ones have, in one part.
+def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, int] | None:
+    """Shards beside the earlier ones, with all events of both in one part, and the time of the first that was added.
+
+    None if the newer ones add nothing.
 
     With `continues`, a session's newer events follow its earlier ones, as where each user has one sequence.
     """
@@ -33,7 +35,8 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> Shards:
     folder, attempt = earlier.folder.parent / fingerprint, uuid.uuid4().hex[:12]
     fresh = _unknown_to(earlier, joined(table for _, table in newer.tables()))
     if not len(fresh):
-        return earlier
+        return None
+    first_added = pc.min(events_of(fresh, "time")).as_py()
     files: list[str] = []
     counts, sessions, last_identity = ItemCounts(), 0, 0
 
@@ -73,7 +76,7 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> Shards:
     }
     summary = earlier.summary.model_copy(update=newer.summary.model_dump(include={"source", "dropped"}) | changes)
     (folder / "manifest.json").write_json(summary.model_dump())
-    return Shards(folder, summary)
+    return Shards(folder, summary), first_added
 
 
 def _unknown_to(earlier: Shards, rows: pa.Table) -> pa.Table:

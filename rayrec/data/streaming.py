@@ -14,6 +14,7 @@ from rayrec.data.sessions import Sessions
 from rayrec.data.shards import PARTS, Fold, Part, Shards, number_of
 
 MAX_SAMPLED_EVENTS = 5_000_000
+END_SAMPLE = 100_000  # events from which the time that the sample begins at is estimated
 
 
 @dataclass(frozen=True)
@@ -35,28 +36,32 @@ def sessions_in(rows: pa.Table, catalogue: Catalogue, reveal_target_time: bool) 
 
 def sampled_fold(shards: Shards, held_out: Part | None, config: EvalConfig) -> SampledFold:
     """What `Shards.fold` gives, in bounded memory. For a small log it holds the same."""
-    summary, counts, targets = shards.summary, ItemCounts(), 0
-    newest_share = MAX_SAMPLED_EVENTS / summary.events
-    asked_share = 2 * config.max_valid_queries / max(summary.queries[held_out], 1) if held_out else 0
-
-    def sampled_tables() -> Iterator[tuple[int, pa.Table]]:
-        nonlocal targets
-        for block in shards.blocks():
-            learned, tables = learned_rows(block, held_out), list(block.tables(PARTS[: number_of(held_out) + 1]))
-            counts.add(events_of(learned, "item"))
-            targets += int(lengths_of(learned).sum()) - len(learned)
-            by_end = learned["last_row"].to_numpy()[np.argsort(-learned["end"].to_numpy(), kind="stable")]
-            chosen = [by_end[: int(np.ceil(len(by_end) * newest_share))]]
-            for part, table in tables:
-                if part == number_of(held_out):
-                    chosen.append(
-                        table["last_row"].to_numpy()[np.random.default_rng(0).random(len(table)) < asked_share]
-                    )
-            for part, table in tables:
-                yield part, table.filter(np.isin(table["last_row"].to_numpy(), np.concatenate(chosen)))
-
-    rows = Rows.of(sampled_tables())
+    summary, counts, targets, ends = shards.summary, ItemCounts(), 0, []
+    for block in shards.blocks():
+        learned = learned_rows(block, held_out)
+        counts.add(events_of(learned, "item"))
+        targets += int(lengths_of(learned).sum()) - len(learned)
+        ends.append(
+            np.repeat(learned["end"].to_numpy(), lengths_of(learned))[:: summary.events // END_SAMPLE + 1].copy()
+        )
     items, popularity = counts.totals()
+    newest_from = np.quantile(np.concatenate(ends), max(1 - MAX_SAMPLED_EVENTS / popularity.sum(), 0), method="lower")
+    asked_share = 2 * config.max_valid_queries / max(summary.queries[held_out], 1) if held_out else 0
+    is_whole = popularity.sum() <= MAX_SAMPLED_EVENTS
+
+    def sampled_tables(block: Shards) -> Iterator[tuple[int, pa.Table]]:
+        """The newest sessions and some held-out ones, each with all its rows."""
+        tables, chosen = list(block.tables(PARTS[: number_of(held_out) + 1])), []
+        for part, table in tables:
+            if part == number_of(held_out):
+                is_chosen = np.random.default_rng(0).random(len(table)) < asked_share
+            else:
+                is_chosen = (table["end"].to_numpy() >= newest_from) | is_whole
+            chosen.append(table["last_row"].to_numpy()[is_chosen])
+        for part, table in tables:
+            yield part, table.filter(np.isin(table["last_row"].to_numpy(), np.concatenate(chosen)))
+
+    rows = Rows.of(table for block in shards.blocks() for table in sampled_tables(block))
     fold = shards.fold_of(rows, held_out, config.reveal_target_time, items)
     catalogue = replace(fold.catalogue, popularity=popularity)
     return SampledFold(catalogue, fold.train, fold.held_out.at_most(config.max_valid_queries), targets)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -151,20 +150,20 @@ class Network(Model):
         with torch.no_grad():
             return CatalogueProduct(self.items.catalogue().detach())
 
+    @torch.no_grad()
     def host_vectors(self) -> np.ndarray:
-        return self._product.table.cpu().numpy()
+        return self.items.catalogue().detach().cpu().numpy()
 
     def scores(self, histories: Histories) -> Scores:
-        table = self._product.table
         width = min(histories.lengths.max(), self.config.max_length)
-        batch = Batch.of(histories, np.arange(width)[None], table.device)
+        batch = Batch.of(histories, np.arange(width)[None], self.device)
         queries, refine = self(batch, batch.last)
         scores = self._product(queries[:, 0])
         if refine is None:
             return Scores(scores)
 
         def rescore(shortlist: Tensor) -> Tensor:
-            vectors = F.embedding(shortlist.clamp(min=0), table)  # -1 fills a short list
+            vectors = self.items(shortlist.clamp(min=0))  # -1 fills a short list
             return (vectors @ queries.mT)[..., 0] + refine(vectors[:, None])[:, 0]
 
         return Scores(scores, rescore)

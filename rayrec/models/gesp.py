@@ -11,7 +11,7 @@ from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.models.base import Network, Pretraining
 from rayrec.models.graph_embeddings import EmbeddingConfig, learn_embeddings
-from rayrec.models.layers import gather
+from rayrec.models.layers import gather, recurrent
 
 
 class GESPConfig(EmbeddingConfig):
@@ -54,7 +54,7 @@ class GESP(Network):
         if self.config.short_memory:
             # Reversing each history in place keeps its padding behind it, out of the backward LSTM's way.
             for lstm, inputs in zip(self.lstms, (vectors, gather(vectors, batch.ages)), strict=True):
-                memories.append(gather(lstm(inputs)[0], batch.last)[:, 0])
+                memories.append(gather(recurrent(lstm, inputs), batch.last)[:, 0])
         if self.config.long_memory:
             memories.append((vectors * batch.mask[..., None]).sum(1) / (batch.last + 1))
         return self.output(torch.cat(memories, dim=-1))

@@ -35,6 +35,14 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, allowed: T
     return join_heads(logits.masked_fill(~allowed[:, None], -torch.inf).softmax(-1) @ values)
 
 
+def recurrent(rnn: nn.Module, inputs: Tensor) -> Tensor:
+    """An RNN's states [B, L, d]. Under autocast, cuDNN's would compute in float16, whose gradients underflow."""
+    if not inputs.is_cuda:
+        return rnn(inputs)[0]
+    with torch.autocast("cuda", enabled=False):
+        return rnn(inputs.float())[0]
+
+
 def small_embedding(rows: int, dim: int) -> nn.Embedding:
     """A table that starts quieter than the unit-length item vectors it is added to."""
     table = nn.Embedding(rows, dim)

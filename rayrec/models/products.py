@@ -29,11 +29,11 @@ class CatalogueProduct:
     """The product of queries with every item vector, from a table that is laid out for it once."""
 
     def __init__(self, table: Tensor) -> None:
-        self.table = table
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(table, USUAL_BATCH) if _suits_onednn(table) else None
+        self.is_packed = _suits_onednn(table)
+        self.table = torch.ops.mkldnn._reorder_linear_weight(table, USUAL_BATCH) if self.is_packed else table
 
     def __call__(self, queries: Tensor) -> Tensor:
-        return queries @ self.table.T if self.packed is None else _onednn(queries.detach(), self.packed)
+        return _onednn(queries.detach(), self.table) if self.is_packed else queries @ self.table.T
 
 
 class _OneDnnLinear(torch.autograd.Function):

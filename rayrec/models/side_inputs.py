@@ -21,6 +21,8 @@ class PriceLevels(nn.Module):
 
     def observe(self, events: Events) -> None:
         priced = events[np.isfinite(events.prices)]
+        if not len(priced.prices):  # only events that are held out for now have any
+            return
         quantiles = np.linspace(0, 1, len(self.edges) + 2)[1:-1]
         self.edges = torch.from_numpy(np.quantile(priced.prices, quantiles)).float()
         newest_first = priced[np.argsort(priced.times, kind="stable")[::-1]]

@@ -1,7 +1,6 @@
 """Saving a trainer between epochs, so that work on a lost node goes on elsewhere."""
 
 import hashlib
-import io
 import time
 from typing import Any
 
@@ -24,7 +23,11 @@ class Checkpoint:
         """Continue from the last save, if there is one, and return what was kept with it."""
         if trainer is None or not self.file.exists():
             return None
-        saved = torch.load(io.BytesIO(self.file.read()), map_location="cpu", weights_only=True)
+        try:
+            with self.file.filesystem.open_input_file(self.file.path) as file:
+                saved = torch.load(file, map_location="cpu", weights_only=True)
+        except RuntimeError:  # a write to a bucket that failed halfway
+            return None
         trainer.load_state_dict(saved["trainer"])
         return saved["kept"]
 
@@ -34,9 +37,8 @@ class Checkpoint:
         is_too_soon = self.save_s > max(SLOW_SAVE_S, MAX_SAVING_SHARE * (began - self.saved_at))
         if trainer is None or not self.writes or is_too_soon:
             return
-        content = io.BytesIO()
-        torch.save({"trainer": trainer.state_dict(), "kept": kept}, content)
-        self.file.write(content.getbuffer())
+        with self.file.writing() as file:
+            torch.save({"trainer": trainer.state_dict(), "kept": kept}, file)
         self.saved_at = time.monotonic()
         self.save_s = self.saved_at - began
 

@@ -70,11 +70,9 @@ class Streamed:
             return
         count = 0
         for sessions in self.chunks():
-            targets, continued = len(sessions.events.items) - len(sessions), np.count_nonzero(sessions.lengths > 1)
-            all_targets, all_continued = self._gathered(torch.tensor([[targets, continued]])).T.tolist()
-            # A worker can take as many steps as it has sessions with a target, at the least.
-            if steps := min(max(round(self.steps * sum(all_targets) / self.targets), 1), *all_continued):
-                count, batches, self.row_counts = count + 1, BatchSource(sessions, self.model, steps), None
+            if steps := self._agreed_steps(sessions):
+                count, self.row_counts = count + 1, None
+                batches = BatchSource(sessions, self.model, steps)
                 yield batches
         self.whole = batches if count == 1 else None
 
@@ -99,6 +97,13 @@ class Streamed:
             for (ids, rows), count in zip(gradients.tables, self.row_counts, strict=True)
         ]
         return Gradients([part.view_as(own) for part, own in zip(parts, gradients.dense, strict=False)], tables)
+
+    def _agreed_steps(self, sessions: Sessions) -> int:
+        """The chunks' share of the epoch's steps, but no more than every worker has sessions to fill."""
+        own = [len(sessions.events.items) - len(sessions), np.count_nonzero(sessions.lengths > 1)]
+        targets, usable_sessions = self._gathered(torch.tensor([own])).T.tolist()
+        share = max(round(self.steps * sum(targets) / self.targets), 1)
+        return min(share, *usable_sessions)
 
     def _gathered(self, own: Tensor) -> Tensor:
         """Every worker's tensor, joined along the first axis."""

@@ -95,5 +95,5 @@ class Trainer:
         if self.model.device.type != "cuda":
             return partial(self.step, batches)
         if self.captured is None or self.captured[0] is not batches:
-            self.captured = batches, CapturedStep(partial(self.step, batches))
-        return self.captured[1]
+            self.captured = batches, CapturedStep()
+        return partial(self.captured[1], partial(self.step, batches))

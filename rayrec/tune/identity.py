@@ -38,7 +38,7 @@ def with_format_1_reading(settings: Settings, selection: str) -> Settings | None
     return None
 
 
-def continued(run: Run, config: RunConfig) -> RunConfig:
+def resumed(run: Run, config: RunConfig) -> RunConfig:
     """`config` with the run's own spaces, if the run exists. Another search under its name is refused."""
     if not run.exists():
         return config

@@ -10,10 +10,10 @@ from ray import tune
 from rich.live import Live
 
 from rayrec.artifacts.run import Run
-from rayrec.cluster.nodes import Demand, Wait, require
+from rayrec.cluster.nodes import Demand, Wait, is_reserved, require
 from rayrec.cluster.resources import Concurrency, demand_for
 from rayrec.cluster.session import environment
-from rayrec.config.settings import Settings
+from rayrec.config.settings import ResourceConfig, Settings
 from rayrec.console import console
 from rayrec.data.shards import Shards
 from rayrec.data.streaming import sampled_fold
@@ -31,8 +31,9 @@ logger = logging.getLogger(__name__)
 class Watchdog(tune.Stopper, tune.Callback):
     """Ends the search on an error that every trial would have, or when no trial can start."""
 
-    def __init__(self, searcher: RunSearcher, demand: Demand, limit_s: float) -> None:
-        self.searcher, self.demand, self.limit_s = searcher, demand, limit_s
+    def __init__(self, searcher: RunSearcher, demand: Demand, config: ResourceConfig) -> None:
+        self.searcher, self.demand = searcher, demand
+        self.limit_s, self.has_workers = config.wait_s, config.workers is not None
         self.wait: Wait | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,7 +46,7 @@ class Watchdog(tune.Stopper, tune.Callback):
         return self.searcher.fatal is not None
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        if not self.searcher.running or any(trial.status == trial.RUNNING for trial in trials):
+        if not self.searcher.running or self._is_training(trials):
             self.wait = None
             return
         self.wait = self.wait or Wait(f"{self.demand} to be free", self.limit_s, say_after_s=30)
@@ -54,6 +55,12 @@ class Watchdog(tune.Stopper, tune.Callback):
             self.wait.check()
         except (InputError, Failure) as error:
             self.searcher.fatal = error
+
+    def _is_training(self, trials: list[Any]) -> bool:
+        """A trial with workers runs as soon as it starts to wait for them."""
+        if not any(trial.status == trial.RUNNING for trial in trials):
+            return False
+        return not (self.has_workers and self.demand.bundle) or is_reserved(self.demand)
 
 
 def run_trials(run: Run, spaces: Mapping[str, Space], shards: Shards, settings: Settings, budget: float) -> None:
@@ -68,7 +75,7 @@ def run_trials(run: Run, spaces: Mapping[str, Space], shards: Shards, settings: 
         *(", ".join(spaces), len(searcher.records), searcher.concurrency(), demand),
     )
     (run.folder / "scratch" / "searching").write(b"")
-    _tune(searcher, _trainable(run, shards, settings, demand), Watchdog(searcher, demand, settings.resources.wait_s))
+    _tune(searcher, _trainable(run, shards, settings, demand), Watchdog(searcher, demand, settings.resources))
     if searcher.fatal:
         raise searcher.fatal
     if searcher.running or searcher.upcoming_model():
@@ -95,6 +102,7 @@ def _tune(searcher: RunSearcher, trainable: Any, watchdog: Watchdog) -> None:
         "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # by default one waits, which shows an autoscaler no demand
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would make `fit` return as if the search had ended
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_FORCE_TRIAL_CLEANUP_S": "30",  # a trial that still waits for its workers would hold up the end for 600
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
         "RAY_AIR_NEW_OUTPUT": "0",  # the newer reporter prints a banner even when told to be silent
     }

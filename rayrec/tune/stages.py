@@ -2,8 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from concurrent import futures
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -17,7 +15,7 @@ from rayrec.config.settings import Settings
 from rayrec.data.shards import Part, Shards
 from rayrec.errors import Failure, InputError, cause_of, one_line
 from rayrec.training.trainer import Diverged
-from rayrec.tune.workers import Worker, mailbox, on_team
+from rayrec.tune.workers import Worker, local_queue, on_team
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -41,7 +39,7 @@ def run_stage(name: str, work: Callable[[Worker], T], settings: Settings, shards
 
 
 def _attempt(name: str, work: Callable[[Worker], T], settings: Settings, shards: Shards, held_out: Part | None) -> T:
-    demand, messages = demand_for(settings.resources, jobs=1), mailbox()
+    demand, messages = demand_for(settings.resources, jobs=1), local_queue()
 
     def in_worker(worker: Worker) -> Iterator[T]:
         require_visible(shards.folder / "manifest.json")
@@ -56,33 +54,23 @@ def _attempt(name: str, work: Callable[[Worker], T], settings: Settings, shards:
         (result,) = on_team(in_worker, demand, settings, shards, held_out)
         return result
 
-    thread, task = ThreadPoolExecutor(1), None
-    try:
-        if settings.resources.workers:
-            result = thread.submit(in_team)
-        else:
-            task = _remote(alone, demand).options(name=name).remote()
-            result = task.future()
-        _relay(messages, result, Wait(f"{demand} to be free", settings.resources.wait_s))
-        return result.result()
-    finally:
-        if task is not None:
-            ray.cancel(task, force=True)
-        thread.shutdown(wait=False)
-
-
-def _remote(function: Callable[[], T], demand: Demand) -> Any:
+    # The workers end with the task that started them, so cancelling it leaves nothing running.
+    function, own = (in_team, Demand(0, 0)) if settings.resources.workers else (alone, demand)
     # A process that has used a GPU keeps its memory, so it is not reused.
-    return ray.remote(num_cpus=demand.cpus, num_gpus=demand.gpus, max_calls=int(demand.gpus > 0), max_retries=0)(
-        function
-    )
+    options = {"num_cpus": own.cpus, "num_gpus": own.gpus, "max_calls": int(own.gpus > 0), "max_retries": 0}
+    task = ray.remote(**options)(function).options(name=name).remote()
+    try:
+        _relay(messages, task, Wait(f"{demand} to be free", settings.resources.wait_s))
+        return ray.get(task)
+    finally:
+        ray.cancel(task, force=True)
 
 
-def _relay(messages: Any, result: Future, wait: Wait) -> None:
+def _relay(messages: Any, task: ray.ObjectRef, wait: Wait) -> None:
     """Log what the stage logs, until it ends."""
     has_started = False
     while True:
-        has_ended = bool(futures.wait([result], timeout=0.25).done)
+        has_ended = bool(ray.wait([task], timeout=0.25)[0])
         for message in messages.get_nowait_batch(messages.size()):
             has_started = True
             if message != STARTED:

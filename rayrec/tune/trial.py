@@ -1,5 +1,6 @@
 """One trial: train, validate after each epoch, and leave the best epoch as a bundle."""
 
+import copy
 import json
 import time
 from collections.abc import Generator, Iterator
@@ -9,7 +10,6 @@ from typing import Any
 
 import ray
 from ray import tune
-from torch import Tensor
 
 from rayrec.artifacts.bundle import Bundle
 from rayrec.cluster.assigned import claim_device, node_name
@@ -20,7 +20,7 @@ from rayrec.data.shards import Fold, Shards
 from rayrec.errors import Failure, InputError, one_line
 from rayrec.evaluation.metrics import scorecard
 from rayrec.evaluation.ranks import rank_targets
-from rayrec.models.base import Model, load_weights
+from rayrec.models.base import load_weights
 from rayrec.models.recipe import Recipe
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
@@ -111,26 +111,18 @@ def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iter
     fitting = worker.fitting(recipe, fold, cache=folder.parent / "pretrained")
     bundle = Bundle(recipe, fold.catalogue, fitting.model, exclude_seen=exclude_seen)
     checkpoint = Checkpoint(folder, (recipe, worker.settings.resources.workers), writes=worker.leads)
-    curve, best_valid, best_weights = checkpoint.restore(fitting.trainer) or ([], {}, None)
-    best_weights = best_weights or (_weights_of(fitting.model) if curve else None)
+    curve, best_valid, best_weights = checkpoint.restore(fitting.trainer) or ([], {}, {})
     for model in fitting:
         ranks = rank_targets(bundle.pipeline, fold.held_out, Filter(exclude_seen))
-        valid = worker.agree(scorecard(ranks, fold.held_out.sessions))
-        is_best = valid[metric] > max(curve, default=-1)
+        valid = worker.broadcast(scorecard(ranks, fold.held_out.sessions))
+        if valid[metric] > max(curve, default=-1):
+            best_valid, best_weights = valid, copy.deepcopy(model.state_dict())
         curve = [*curve, valid[metric]]
-        waited = len(curve) - 1 - curve.index(max(curve))
-        finished = len(curve) == recipe.epochs or waited == recipe.train.patience
-        if is_best:
-            best_valid, best_weights = valid, None  # they are the model's own, until it trains on
+        epochs_since_best = len(curve) - 1 - curve.index(max(curve))
+        finished = len(curve) == recipe.epochs or epochs_since_best == recipe.train.patience
         if not finished:
             checkpoint.save(fitting.trainer, (curve, best_valid, best_weights))
-            best_weights = best_weights or _weights_of(model)
         elif worker.leads:
-            if best_weights:
-                load_weights(model, best_weights)
+            load_weights(model, best_weights)
             bundle.save(folder)
         yield Report(curve, best_valid, finished, node_name(), model.device.type, fitting.notes())
-
-
-def _weights_of(model: Model) -> dict[str, Tensor]:
-    return {name: tensor.clone() for name, tensor in model.state_dict().items()}

@@ -29,6 +29,7 @@ from rayrec.training.fitting import Fitting
 
 T = TypeVar("T")
 EVENTS_PER_CHUNK = 2_000_000
+WAIT_FOR_LEADER_S = 86_400  # it tests and reranks alone. Ray Train notices a lost worker by itself
 BUFFERED_BYTES = 256 << 20  # of shards that are read ahead, for each worker
 
 
@@ -44,7 +45,7 @@ class Worker:
         """Whether this is the process that writes."""
         return True
 
-    def agree(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """The leader's value. Whatever decides how training goes on must pass through here."""
         return value
 
@@ -68,7 +69,7 @@ class TeamWorker(Worker):
     def leads(self) -> bool:
         return dist.get_rank() == 0
 
-    def agree(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         dist.broadcast_object_list(shared := [value])
         return shared[0]
 
@@ -93,7 +94,7 @@ class TeamWorker(Worker):
         return Fitting(recipe, catalogue.shape, sample, self.device, feed=feed)
 
 
-def mailbox() -> Queue:
+def local_queue() -> Queue:
     """A queue on this node, and outside any placement group."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     return Queue(actor_options={"num_cpus": 0, "label_selector": here, "scheduling_strategy": "DEFAULT"})
@@ -103,7 +104,7 @@ def on_team(
     work: Callable[[Worker], Iterator[T]], demand: Demand, settings: Settings, shards: Shards, held_out: Part | None
 ) -> Generator[T, None, None]:
     """What the leader's `work` yields, while the parts before `held_out` are streamed. Closing this ends the work."""
-    results, go_on = mailbox(), mailbox()
+    results, go_on = local_queue(), local_queue()
     sessions_per_chunk = max(EVENTS_PER_CHUNK * shards.summary.sessions // shards.summary.events, 1)
 
     def in_worker() -> None:
@@ -112,7 +113,7 @@ def on_team(
         for result in work(worker):
             if worker.leads:
                 results.put(result)
-            if not worker.agree(worker.leads and go_on.get()):
+            if not worker.broadcast(worker.leads and go_on.get()):
                 return
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
@@ -145,7 +146,7 @@ def _trainer(function: Callable[[], None], demand: Demand, settings: Settings, s
     )
     return TorchTrainer(
         function,
-        torch_config=TorchConfig(backend="nccl" if computes_on_gpu else "gloo"),
+        torch_config=TorchConfig(backend="nccl" if computes_on_gpu else "gloo", timeout_s=WAIT_FOR_LEADER_S),
         scaling_config=train.ScalingConfig(
             num_workers=demand.count, use_gpu=bool(demand.gpus), resources_per_worker={"CPU": 0} | demand.bundle
         ),

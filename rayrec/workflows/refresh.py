@@ -1,12 +1,13 @@
 """Bringing a run's current model up to date with a whole log, or with a file of just the new days."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rayrec.artifacts.bundle import MANIFEST, Bundle, find_bundle
+import pyarrow.compute as pc
+
+from rayrec.artifacts.bundle import MANIFEST, Bundle, Training, find_bundle
 from rayrec.artifacts.run import Run, Source
 from rayrec.cluster.session import ray_session, require_shared
 from rayrec.config.data import DataConfig
@@ -30,6 +31,15 @@ MIN_KNOWN_SHARE = 0.1  # of a log's events
 
 
 @dataclass(frozen=True)
+class WholeLog:
+    """All the events that the next model is to know."""
+
+    shards: Shards
+    source: Source
+    first_added: int | None = None  # of the events that a window added, which may be older than the model's last
+
+
+@dataclass(frozen=True)
 class Refresh:
     run: Run
     settings: Settings
@@ -43,36 +53,30 @@ class Refresh:
         preparation = Preparation.check_whole(self._with_earlier_ties(data), self._storage)
         with ray_session(), self.run.exclusive():
             require_shared(self.run.folder)
-            slot, current = self._current()
-            log, source = preparation.shards(), self.run.current_source()
+            slot, catalogue, training = self._current()
+            given = preparation.shards()
             if not self.force:
-                _refuse_other_ids(log, current.catalogue)
-            is_known = source is not None and source.files_fingerprint == log.summary.fingerprint
-            everything = (is_known and shards_of(source, self._storage)) or self._everything(
-                log, data, current, preparation
-            )
-            is_learned = slot == "live" and everything.summary.fingerprint == current.training.fingerprint
+                _refuse_other_ids(given, catalogue)
+            log = self._whole_log(given, data, preparation, catalogue, training)
+            is_learned = log.shards.summary.fingerprint == training.fingerprint and not self.run.is_as_tested(slot)
             if is_learned and not (self.retrain or self.force):
                 return None
-            del current
-            source = Source(data=data, files_fingerprint=log.summary.fingerprint, shards=everything.folder.name)
-            refreshed = self.learn(slot, everything, source)
+            refreshed = self.learn(slot, log)
         sweep_shards(self._storage)
         return refreshed
 
-    def learn(self, slot: str, everything: Shards, source: Source) -> "Refreshed":
-        """From the bundle in `slot`. The run must be locked."""
+    def learn(self, slot: str, log: WholeLog) -> "Refreshed":
+        """Make `live/` from the bundle in `slot`. The run must be locked."""
         from rayrec.training.checkpoints import remove_checkpoints
-        from rayrec.tune.stages import run_stage  # these import Ray
+        from rayrec.tune.stages import run_stage  # which imports Ray
         from rayrec.workflows.updating import update
 
-        logger.info("Refreshing on %s", everything.summary.one_line())
-        work = partial(update, self.run, slot, everything, self.retrain, self.force)
+        logger.info("Refreshing on %s", log.shards.summary.one_line())
+        work = partial(update, self.run, slot, log.shards, log.first_added, self.retrain, self.force)
         before = self.run.sources()
-        # Recorded first, so that no published model is ever without its log.
-        self.run.add_source(everything.summary.fingerprint, source)
+        self.run.add_source(log.shards.summary.fingerprint, log.source)  # first, so that no model is without its log
         try:
-            refreshed = run_stage("refresh", work, self.settings, everything, None)
+            refreshed = run_stage("refresh", work, self.settings, log.shards, None)
         except InputError:
             self.run.set_sources(before)
             raise
@@ -85,54 +89,74 @@ class Refresh:
 
     def _with_earlier_ties(self, data: DataConfig) -> DataConfig:
         """A single day may be too short to show that the export sorts its baskets."""
-        earlier = shards_of(self.run.current_source(), self._storage)
-        is_known = data.ties == "auto" and earlier is not None and earlier.summary.baskets
+        earlier = cached_log(self.run.current_source(), self._storage)
+        is_known = data.ties == "auto" and earlier is not None and earlier.shards.summary.baskets
         return data.model_copy(update={"ties": "shuffle"}) if is_known else data
 
-    def _current(self) -> tuple[str, Bundle]:
+    def _current(self) -> tuple[str, Catalogue, Training]:
         folder = find_bundle(self.run.folder)
         try:
-            return folder.name, Bundle.load(folder)
+            bundle = Bundle.load(folder)
         except InputError as error:
             if folder.name == "best":
                 raise
             if not self.force:
                 raise InputError(f"{error} Use --force to replace it, starting from the tested model.") from None
-            return "best", Bundle.load(self.run.folder / "best")
+            bundle = Bundle.load(folder := self.run.folder / "best")
+        return folder.name, bundle.catalogue, bundle.training
 
-    def _everything(self, log: Shards, data: DataConfig, current: Bundle, preparation: Preparation) -> Shards:
-        """The log, after the earlier events that it lacks."""
-        first, last = period_of(log)
-        known_until, timed = current.catalogue.last_time, bool(current.catalogue.shape.days)
-        is_older = timed and (last < known_until or not log.summary.has_times)
-        if is_older and not self.force:
-            raise refusal("this log ends before the last event that it knows, or has no times")
-        if timed and not is_older:
-            earlier = self._earlier_shards(current)
-            # A log that covers under half of the earlier one's time before its end is a window of the newest days.
-            begins = period_of(earlier)[0] if earlier else known_until
-            if first > begins + (known_until - begins) // 2 or first >= known_until:
-                if earlier is None:
-                    raise InputError("The shards of the run's earlier log are gone, so give the whole log this time.")
-                return extended(earlier, log, continues=preparation.log.keeps_users_whole)
-        if log.summary.events < MIN_EVENT_RATIO * current.training.events and not self.force:
-            raise refusal(f"this log has {log.summary.events:,} events, against {current.training.events:,}")
-        return Preparation.check(data, self._storage).shards() if preparation.leaves_out_a_filter_of(data) else log
+    def _whole_log(
+        self, given: Shards, data: DataConfig, preparation: Preparation, catalogue: Catalogue, training: Training
+    ) -> WholeLog:
+        """The given log, or the earlier one with it if it is only a window of the newest days."""
+        source = Source(data=data, files_fingerprint=given.summary.fingerprint, shards=given.folder.name)
+        earlier, (first, last) = cached_log(self.run.current_source(), self._storage), period_of(given)
+        if earlier and earlier.source.files_fingerprint == source.files_fingerprint:
+            return earlier
+        if catalogue.shape.days and (last < catalogue.last_time or not given.summary.has_times):
+            if not self.force:
+                raise refusal("this log ends before the last event that it knows, or has no times")
+        elif catalogue.shape.days:
+            earlier = earlier or self._prepared_again(training)
+            if _is_window(first, earlier, catalogue.last_time):
+                return _with_window(earlier, given, source, continues=preparation.log.keeps_users_whole)
+        if given.summary.events < MIN_EVENT_RATIO * training.events and not self.force:
+            raise refusal(f"this log has {given.summary.events:,} events, against {training.events:,}")
+        shards = Preparation.check(data, self._storage).shards() if preparation.leaves_out_a_filter_of(data) else given
+        return WholeLog(shards, source.model_copy(update={"shards": shards.folder.name}))
 
-    def _earlier_shards(self, current: Bundle) -> Shards | None:
-        """From the cache, or else prepared again if the files are still as they were."""
-        source, original = self.run.current_source(), self.run.config().settings.data
-        shards = shards_of(source, self._storage)
-        with suppress(InputError):
-            shards = shards or Preparation.check(source.data if source else original, self._storage).shards()
-        if shards is None or shards.summary.fingerprint != current.training.fingerprint:
+    def _prepared_again(self, training: Training) -> WholeLog | None:
+        """The earlier log from its files, if they are still there and still all of it."""
+        source = self.run.current_source()
+        data = source.data if source else self.run.config().settings.data
+        try:
+            shards = Preparation.check(data, self._storage).shards()
+        except InputError:
             return None
-        return shards.without("test") if original.test_path else shards
+        source = Source(data=data, files_fingerprint=shards.summary.fingerprint, shards=shards.folder.name)
+        return cached_log(source, self._storage) if source.files_fingerprint == training.fingerprint else None
 
 
-def shards_of(source: Source | None, storage: Location) -> Shards | None:
-    folder = source and storage / SHARDS / source.shards
-    return Shards.open(folder) if folder and (folder / MANIFEST).exists() else None
+def cached_log(source: Source | None, storage: Location) -> WholeLog | None:
+    """A source's shards, if the cache still has them, without any test that the user gave."""
+    if source is None or not (storage / SHARDS / source.shards / MANIFEST).exists():
+        return None
+    shards = Shards.open(storage / SHARDS / source.shards)
+    return WholeLog(shards.without("test") if source.data.test_path else shards, source)
+
+
+def _is_window(first: int, earlier: WholeLog | None, known_until: int) -> bool:
+    """Whether a log that begins at `first` covers under half of the earlier one's time."""
+    return first >= known_until or (earlier is not None and first > (period_of(earlier.shards)[0] + known_until) // 2)
+
+
+def _with_window(earlier: WholeLog | None, window: Shards, source: Source, continues: bool) -> WholeLog:
+    if earlier is None:
+        raise InputError("The shards of the run's earlier log are gone, so give the whole log this time.")
+    if (both := extended(earlier.shards, window, continues)) is None:
+        return earlier
+    shards, first_added = both
+    return WholeLog(shards, source.model_copy(update={"shards": shards.folder.name}), first_added)
 
 
 def sweep_shards(storage: Location) -> None:
@@ -146,7 +170,9 @@ def _refuse_other_ids(log: Shards, catalogue: Catalogue) -> None:
     for _, table in log.tables():
         counts.add(events_of(table, "item"))
     items, events = counts.totals()
-    if (share := events[catalogue.items.encode(items.ids) >= 0].sum() / events.sum()) < MIN_KNOWN_SHARE:
+    # Exactly, although a request may leave out an id's `.0`: one log must not hold both spellings.
+    is_known = pc.is_in(items.ids, catalogue.items.ids).to_numpy(zero_copy_only=False)
+    if (share := events[is_known].sum() / events.sum()) < MIN_KNOWN_SHARE:
         theirs, ours = items.ids[events.argmax()].as_py(), catalogue.items.ids[catalogue.popularity.argmax()].as_py()
         raise refusal(
             f"it knows the items of {share:.0%} of this log's events. The log has ids such as {theirs!r:.60}, and the "

@@ -15,9 +15,9 @@ from rayrec.data.shards import Shards
 from rayrec.errors import Failure, InputError
 from rayrec.models import model_names
 from rayrec.storage import Location
-from rayrec.tune.identity import continued, run_for, with_format_1_reading
+from rayrec.tune.identity import resumed, run_for, with_format_1_reading
 from rayrec.tune.space import spaces_for
-from rayrec.workflows.refresh import Refresh, shards_of, sweep_shards
+from rayrec.workflows.refresh import Refresh, cached_log, sweep_shards
 
 logger = logging.getLogger(__name__)
 DEFAULT_TRIALS, TRIALS_PER_MODEL = 24, 3
@@ -50,7 +50,7 @@ class Search:
             run, config, shards = self._find_run()
             logger.info("Data: %s\nRun: %s", shards.summary.one_line(), run.folder)
             with run.exclusive():
-                run.begin(config := continued(run, config))
+                run.begin(config := resumed(run, config))
                 self.settings = config.settings
                 self.spaces = {name: space.as_in(config.spaces[name]) for name, space in self.spaces.items()}
                 run.update_summary(status="running", metric=self.settings.search.metric)
@@ -109,9 +109,11 @@ class Search:
         if (run.folder / "live" / MANIFEST).exists():
             return
         newest = run.current_source()  # which a former winner may have been refreshed with
-        if newest and newest.files_fingerprint != fingerprint and (refreshed := shards_of(newest, self.storage)):
-            Refresh(run, settings, force=True).learn("best", refreshed, newest)
-            return
+        if newest and newest.files_fingerprint != fingerprint:
+            if refreshed := cached_log(newest, self.storage):
+                Refresh(run, settings, force=True).learn("best", refreshed)
+                return
+            logger.warning("The shards of the last refresh are gone. Refresh the run again, with the whole log.")
         run.add_source(
             fingerprint, Source(data=settings.data, files_fingerprint=fingerprint, shards=shards.folder.name)
         )
@@ -131,6 +133,9 @@ class Search:
 
 def _retire_live(run: Run) -> None:
     """A refreshed bundle of the former winner must not hide the new one."""
+    if (source := run.current_source()) and (run.folder / "live" / MANIFEST).exists():
+        # It becomes the newest, ahead of any that a rollback rejected.
+        run.add_source(next(key for key, one in run.sources().items() if one == source), source)
     run.archive("live")
     (run.folder / "live" / MANIFEST).remove()
     (run.folder / "live").remove()

@@ -19,7 +19,8 @@ from rayrec.tune.workers import Worker
 from rayrec.workflows.refit import refit, second_stage, trained_on
 
 logger = logging.getLogger(__name__)
-CHECKED_SHARE, MIN_CHECKED, MAX_CHECKED = 0.2, 10, 5000  # of the sessions with new events
+HELD_OUT_SHARE, MIN_HELD_OUT, MAX_HELD_OUT = 0.2, 10, 5000  # of the sessions with new events
+EARLIEST, LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 RERANKER_SHARE = 0.1  # of the events, the newest, on which a retrained model's reranker learns
 RETRY_AFTER_GROWTH = 1.5  # training from nothing is tried whenever the log has grown by half
 MIN_SHARE_OF_LEAD = 0.25  # of the tested model's lead over `popular`, which histories must still be worth
@@ -46,15 +47,23 @@ def catch_up_with_test(run: Run, shards: Shards, worker: Worker) -> None:
     """The tested model has not seen the newest part of the log. One that has becomes the run's `live/`."""
     if worker.leads:
         best = Bundle.load(run.folder / "best", worker.device)
-        # Each sequence's test event has a time of its own.
-        since = np.iinfo(np.int64).min if worker.settings.data.split == "leave_one_out" else best.catalogue.last_time
+        since = _learned_until(run, "best", best)
         run.publish(trained_on(shards, caught_up(best, worker.fold(shards, None), since, worker)), "live")
 
 
-def update(run: Run, slot: str, shards: Shards, retrain: bool, force: bool, worker: Worker) -> Refreshed:
+def update(
+    run: Run, slot: str, shards: Shards, first_added: int | None, retrain: bool, force: bool, worker: Worker
+) -> Refreshed:
     """Make the run's `live/` from its bundle in `slot`, and the shards of everything."""
     current = Bundle.load(run.folder / slot, worker.device)
-    return Update(run, current, worker.fold(shards, None), worker).finish(shards, retrain, force)
+    since = min(_learned_until(run, slot, current), LATEST if first_added is None else first_added)
+    return Update(run, current, worker.fold(shards, None), since, worker).finish(shards, retrain, force)
+
+
+def _learned_until(run: Run, slot: str, bundle: Bundle) -> int:
+    """The time before which a model has learned every event. Leave-one-out tests on events of all times."""
+    is_left_out = run.is_as_tested(slot) and run.config().settings.data.split == "leave_one_out"
+    return EARLIEST if is_left_out else bundle.catalogue.last_time
 
 
 @dataclass(frozen=True)
@@ -64,59 +73,62 @@ class Update:
     run: Run
     current: Bundle
     everything: Fold
+    since: int  # when the events that the current model has not learned begin
     worker: Worker
 
     def finish(self, shards: Shards, retrain: bool, force: bool) -> Refreshed:
-        current, training, check = self.current, self.current.training, self.check
+        current, training, comparison = self.current, self.current.training, self.comparison
         retrained_at = training.events_when_retrained or training.events
-        scores = {"current": self._score(current)} if check and self.has_new_events else {}
+        scores = {"current": self._score(current)} if comparison and self.has_new_events else {}
         candidates = {}
         if self.has_new_events and not retrain and can_continue(current.catalogue, self.everything.catalogue):
             logger.info("Continuing from the current weights.")
-            candidates["continued"] = self._before_check(current, current.catalogue.last_time)
-            scores |= {"continued": self._score(candidates["continued"])} if check else {}
-        has_grown = check and shards.summary.events > RETRY_AFTER_GROWTH * retrained_at
-        if self.worker.agree(not candidates or has_grown or self._is_worse("continued", scores)):
+            candidates["continued"] = self._continued(current, self.since)
+            scores |= {"continued": self._score(candidates["continued"])} if comparison else {}
+        has_grown = comparison and shards.summary.events > RETRY_AFTER_GROWTH * retrained_at
+        if self.worker.broadcast(not candidates or has_grown or self._is_worse("continued", scores)):
             logger.info("Training from nothing.")
             candidates["retrained"], retrained_at = self._retrained(), shards.summary.events
-            scores |= {"retrained": self._score(candidates["retrained"])} if check else {}
-        how = max(candidates, key=lambda name: scores[name].mean if check else 0)
+            scores |= {"retrained": self._score(candidates["retrained"])} if comparison else {}
+        how = max(candidates, key=lambda name: scores[name].mean if comparison else 0)
         if not self.worker.leads:
             return Refreshed("", how, False, {})
-        if check and not force:
+        if comparison and not force:
             self._refuse_a_worse_model(how, candidates[how], scores)
-        since = self.everything.train.events.times[self.is_checked].min(initial=np.iinfo(np.int64).max)
+        since = self.everything.train.events.times[self.is_held_out].min(initial=LATEST)
         bundle = caught_up(candidates[how], self.everything, since, self.worker)
         version = self.run.publish(trained_on(shards, bundle, events_when_retrained=retrained_at), "live").version
         return Refreshed(version, how, bundle.reranker is not None, {name: one.mean for name, one in scores.items()})
 
     @cached_property
     def has_new_events(self) -> bool:
-        return self.everything.catalogue.last_time > self.current.catalogue.last_time
+        """Without times, there is no telling which events are new."""
+        before, now = self.current.catalogue, self.everything.catalogue
+        return before.shape.days > 0 and now.last_time > before.last_time
 
     @cached_property
-    def is_checked(self) -> np.ndarray:
+    def is_held_out(self) -> np.ndarray:
         """The new events of the newest sessions; none if there are too few to tell models apart."""
         sessions, times = self.everything.train, self.everything.train.events.times
-        is_new = times > (self.current.catalogue.last_time if self.has_new_events else self._newest_share_from - 1)
+        is_new = times > self.current.catalogue.last_time if self.has_new_events else times >= self._newest_share_from
         is_target = is_new.copy()
         is_target[sessions.offsets[:-1]] = False
-        asked = np.flatnonzero(np.diff(offsets_of(is_target)[sessions.offsets]))
-        count = min(max(int(CHECKED_SHARE * len(asked)), MIN_CHECKED), MAX_CHECKED)
-        if len(asked) < count or 2 * count > len(sessions):
+        with_new_targets = np.flatnonzero(np.diff(offsets_of(is_target)[sessions.offsets]))
+        count = min(max(int(HELD_OUT_SHARE * len(with_new_targets)), MIN_HELD_OUT), MAX_HELD_OUT)
+        if len(with_new_targets) < count or 2 * count > len(sessions):
             return np.zeros_like(is_new)
-        return is_new & (np.arange(len(times)) >= sessions.offsets[asked[-count]])
+        return is_new & (np.arange(len(times)) >= sessions.offsets[with_new_targets[-count]])
 
     @cached_property
-    def check(self) -> Comparison | None:
-        if not self.is_checked.any():
+    def comparison(self) -> Comparison | None:
+        if not self.is_held_out.any():
             return None
         sessions = self.everything.train
-        first = sessions.session_of(np.flatnonzero(self.is_checked)[:1])
-        is_kept = np.arange(len(self.is_checked)) >= sessions.offsets[first]
+        first = sessions.session_of(np.flatnonzero(self.is_held_out)[:1])
+        is_kept = np.arange(len(self.is_held_out)) >= sessions.offsets[first]
         metric, exclude_seen = self.worker.settings.search.metric, self.current.exclude_seen
         return Comparison(
-            sessions.keeping(is_kept), self.everything.catalogue, self.is_checked[is_kept], metric, exclude_seen
+            sessions.keeping(is_kept), self.everything.catalogue, self.is_held_out[is_kept], metric, exclude_seen
         )
 
     @cached_property
@@ -125,23 +137,23 @@ class Update:
         return int(np.quantile(times, 1 - RERANKER_SHARE, method="higher"))
 
     def _score(self, bundle: Bundle) -> Score:
-        assert self.check is not None
-        return self.check.score(bundle.model, bundle.catalogue)
+        assert self.comparison is not None
+        return self.comparison.score(bundle.model, bundle.catalogue)
 
     def _without(self, is_left_out: np.ndarray) -> tuple[Sessions, Catalogue]:
         sessions, catalogue = self.everything.train, self.everything.catalogue
         left_out = np.bincount(sessions.events.items[is_left_out], minlength=len(catalogue.items))
         return sessions.keeping(~is_left_out), replace(catalogue, popularity=catalogue.popularity - left_out)
 
-    def _before_check(self, bundle: Bundle, since: int) -> Bundle:
+    def _continued(self, bundle: Bundle, since: int) -> Bundle:
         former = Fitted(bundle.model, bundle.catalogue)
-        model, catalogue = continued(bundle.recipe, former, *self._without(self.is_checked), since, self.worker.device)
+        model, catalogue = continued(bundle.recipe, former, *self._without(self.is_held_out), since, self.worker.device)
         return replace(bundle, model=model, catalogue=catalogue)
 
     def _retrained(self) -> Bundle:
         """As a search ends: fitted without the newest events, on which a new reranker then learns."""
         everything, times = self.everything, self.everything.train.events.times
-        until = int(times[self.is_checked].min(initial=self._newest_share_from))
+        until = int(times[self.is_held_out].min(initial=self._newest_share_from))
         if np.mean(times < until) < 0.5:  # the times are too coarse to cut by
             return refit(self.run, self.current, everything, self.worker)[0]
         bundle, _ = refit(self.run, replace(self.current, reranker=None), everything, self.worker, until)
@@ -149,24 +161,25 @@ class Update:
         bundle = replace(bundle, catalogue=catalogue)
         queries = Queries.at(everything.train, times >= until, catalogue.context)
         reranker = second_stage(bundle, Fold(catalogue, sessions, queries), self.worker).reranker
-        return self._before_check(replace(bundle, reranker=reranker), until)
+        return self._continued(replace(bundle, reranker=reranker), until)
 
     def _is_worse(self, name: str, scores: dict[str, Score]) -> bool:
         return "current" in scores and scores[name].trails(scores["current"])
 
     def _refuse_a_worse_model(self, how: str, bundle: Bundle, scores: dict[str, Score]) -> None:
-        assert self.check is not None
-        metric, score = self.check.metric, scores[how]
+        assert self.comparison is not None
+        metric, score = self.comparison.metric, scores[how]
         if self._is_worse(how, scores):
             raise refusal(
                 f"the new one has {metric} {score.mean:.4f} on held-out sessions that neither has seen, "
                 f"against its {scores['current'].mean:.4f}"
             )
         # Both models fail alike on a scrambled log. The tested lead never changes, so it cannot creep down.
-        tested, blind = self.run.summary(), self.check.score(bundle.model, bundle.catalogue, mismatched=True)
+        tested, mismatched = self.run.summary(), self.comparison.score(bundle.model, bundle.catalogue, mismatched=True)
         lead = tested["test_network"][metric] - tested["baselines"]["popular"][metric]
-        if lead > 0 and score.trails(blind, allowed=-MIN_SHARE_OF_LEAD * lead):
+        if lead > 0 and score.trails(mismatched, allowed=-MIN_SHARE_OF_LEAD * lead):
             raise refusal(
                 f"this log looks scrambled: on held-out sessions its model has {metric} {score.mean:.4f}, and "
-                f"{blind.mean:.4f} with other sessions' histories, where the tested model led `popular` by {lead:.4f}"
+                f"{mismatched.mean:.4f} with other sessions' histories, "
+                f"where the tested model led `popular` by {lead:.4f}"
             )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rayrec.config.evaluation import EvalConfig
-from rayrec.data import streaming
+from rayrec.data import extending, streaming
 from rayrec.data.demo import demo_shop
 from rayrec.data.extending import extended
 from rayrec.data.streaming import learned_rows, sampled_fold, sessions_in
@@ -48,7 +48,7 @@ def test_a_large_logs_sample_is_its_newest_sessions_with_the_whole_catalogue(tmp
     monkeypatch.setattr(streaming, "MAX_SAMPLED_EVENTS", len(LOG) // 5)
     shards = prepared(LOG, tmp_path / "log.csv")
     whole, sampled = shards.fold("test"), sampled_fold(shards, "test", EvalConfig(max_valid_queries=20))
-    assert len(sampled.train) == pytest.approx(len(whole.train) / 5, abs=6)
+    assert len(sampled.train.events.items) == pytest.approx(len(LOG) / 5, abs=12)
     assert sampled.train.events.times.min() > np.median(whole.train.events.times)
     assert len(sampled.held_out) <= 20
     places = sampled.catalogue.items.encode(whole.catalogue.items.ids)
@@ -66,9 +66,20 @@ def test_shards_with_their_newer_days_added_hold_the_whole_logs_sessions(tmp_pat
     whole = {"split": "none", "min_session_length": 1, "sessions": settings.get("sessions", "auto")}
     earlier = prepared(log[log["session_id"] <= 200], tmp_path / "earlier.csv", min_session_length=1, **settings)
     window = prepared(log[log["session_id"] > 150], tmp_path / "window.csv", **whole)
-    both = extended(earlier, window, continues=bool(settings))
+    both, _ = extended(earlier, window, continues=bool(settings))
     expected = prepared(log, tmp_path / "whole.csv", **whole)
     assert contents(both) == contents(expected)
     assert clicks((fold := both.fold(None)).train, fold.catalogue) == sorted(contents(expected)["train"].values())
     assert (both.summary.events, both.summary.items) == (len(log), log["item_id"].nunique())
-    assert extended(both, window, continues=bool(settings)) is both
+    assert extended(both, window, continues=bool(settings)) is None
+
+
+def test_late_events_are_added_and_a_sample_has_all_the_new_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "MAX_SAMPLED_EVENTS", len(LOG) // 4)
+    monkeypatch.setattr(extending, "SMALL_BLOCK_EVENTS", 0)
+    is_new = (LOG["session_id"] > 260) & (LOG["session_id"] != 280)  # the earlier export has one late session
+    new_days = prepared(LOG[is_new], tmp_path / "new.csv", split="none")
+    both, first_added = extended(prepared(LOG[~is_new], tmp_path / "earlier.csv"), new_days, continues=False)
+    times = LOG["timestamp"].astype("datetime64[us]").astype("int64")
+    assert (both.summary.events, first_added) == (len(LOG), times[is_new].min())
+    assert set(times[is_new]) <= set(sampled_fold(both, None, EvalConfig()).train.events.times)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.models.base import Network, NetworkConfig
+from rayrec.models.layers import recurrent
 
 
 class GRU4Rec(Network):
@@ -18,4 +19,4 @@ class GRU4Rec(Network):
         self.output = nn.Linear(config.dim, config.dim)
 
     def encode(self, batch: Batch) -> Tensor:
-        return self.output(self.gru(self.embed(batch))[0])
+        return self.output(recurrent(self.gru, self.embed(batch)))

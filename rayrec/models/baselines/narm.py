@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Shape
 from rayrec.models.base import Network, NetworkConfig
-from rayrec.models.layers import SoftAttention
+from rayrec.models.layers import SoftAttention, recurrent
 
 
 class NARM(Network):
@@ -21,6 +21,6 @@ class NARM(Network):
         self.output = nn.Linear(2 * config.dim, config.dim, bias=False)
 
     def encode(self, batch: Batch) -> Tensor:
-        states, _ = self.gru(self.embed(batch))
+        states = recurrent(self.gru, self.embed(batch))
         purposes = self.attention(states, states, batch.visible_from(batch.positions))
         return self.output(torch.cat([states, purposes], dim=-1))
