@@ -36,6 +36,7 @@ class Request(BaseModel):
     )
     prices: FailFastList[Price | None] | None = Field(None, max_length=MAX_HISTORY, description="One for each item.")
     user: Id | None = None
+    session: Id | None = Field(None, description="With no `user`, what keeps a caller on one release.")
     now: datetime | None = Field(None, description="When the next click happens; by default the last timestamp.")
     exclude: FailFastList[Id] | None = Field(None, max_length=MAX_LIST, description="Never return these.")
     exclude_seen: bool | None = Field(None, description="Never return one of `items`; by default as in the run.")
