@@ -7,8 +7,9 @@ from rayrec.errors import InputError
 
 if TYPE_CHECKING:
     from rayrec.api import fit, load, search
+    from rayrec.models import register
 
-__all__ = ["InputError", "fit", "load", "search"]
+__all__ = ["InputError", "fit", "load", "register", "search"]
 
 # Torch's threads spin while they wait for each other, by default so long that one other busy process makes training
 # thirty times slower. OpenMP reads this when torch is imported, which in Ray's workers too is after this line.
@@ -19,6 +20,6 @@ def __getattr__(name: str) -> Any:
     """Import torch only when the API is used, not for every command."""
     if name not in __all__:
         raise AttributeError(f"module 'rayrec' has no attribute {name!r}")
-    from rayrec import api
+    from rayrec import api, models
 
-    return getattr(api, name)
+    return getattr(models if name == "register" else api, name)

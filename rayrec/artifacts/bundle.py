@@ -17,12 +17,13 @@ import torch
 from pydantic import BaseModel, Field, ValidationError
 
 from rayrec.artifacts import migrations
+from rayrec.config.plugins import missing_plugin
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
 from rayrec.data.context import Context
 from rayrec.devices import CPU
 from rayrec.errors import InputError
 from rayrec.formats import FORMAT, Document, migrated, read_document
-from rayrec.models import MODELS
+from rayrec.models import PLUGINS, has_model
 from rayrec.models.base import Model, Network, load_weights
 from rayrec.models.recipe import Recipe
 from rayrec.pipeline import Pipeline
@@ -48,6 +49,7 @@ class Training(BaseModel, frozen=True):
 class Manifest(BaseModel):
     format: int = FORMAT
     model: str
+    plugin: str | None = None  # the module that registered a user's model. It is only ever named, never imported
     params: dict[str, Any]
     seed: int
     shape: Shape
@@ -66,7 +68,7 @@ class Manifest(BaseModel):
             manifest = cls(**migrated(stored, migrations.BUNDLE), stored=stored)
         except (ValidationError, KeyError, FileNotFoundError):
             raise InputError(f"{folder / MANIFEST} is not a bundle's manifest.") from None
-        if manifest.model not in MODELS:
+        if not manifest.plugin and not has_model(manifest.model):
             raise InputError(f"{folder} holds the model {manifest.model!r}, which this rayrec lacks. Upgrade rayrec.")
         if unknown := set(manifest.features or ()) - set(FEATURE_NAMES):
             raise InputError(f"{folder} needs the feature {min(unknown)!r}, which this rayrec lacks. Upgrade rayrec.")
@@ -129,6 +131,7 @@ class Bundle:
             contents["reranker.safetensors"] = _safetensors(self.reranker)
         manifest = Manifest(
             model=self.recipe.name,
+            plugin=PLUGINS[self.recipe.name].module if self.recipe.name in PLUGINS else None,
             params=self.recipe.values(),
             seed=self.recipe.seed,
             shape=catalogue.shape,
@@ -148,6 +151,8 @@ class Bundle:
 
     @classmethod
     def listed_in(cls, manifest: Manifest, folder: Location, device: torch.device) -> "Bundle":
+        if not has_model(manifest.model):
+            raise missing_plugin(f"{folder} holds the model {manifest.model!r}", str(manifest.plugin))
         contents = manifest.read_files(folder)
         items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
         item_ids, user_ids = (Vocabulary(table["id"].combine_chunks()) for table in (items, users))

@@ -16,6 +16,7 @@ from pydantic import (
 from rayrec.config.base import Config, Name
 from rayrec.config.data import DataConfig
 from rayrec.config.evaluation import METRICS, EvalConfig
+from rayrec.config.plugins import RegisteredModels
 from rayrec.config.serving import ServeConfig
 from rayrec.errors import unknown
 
@@ -35,6 +36,10 @@ class SearchConfig(Config):
     """Make each model's first trial its default configuration."""
     concurrency: PositiveInt | None = None
     """Trials that run or wait at once. By default, what the cluster can run, or twice that while it can grow."""
+    space: dict[str, Any] = {}
+    """[Your own ranges](search.md#your-own-ranges), such as `search.space.model.dim=[64,128]`."""
+    space_path: str | None = None
+    """A YAML file of the same. `search.space` overrides it."""
 
     @field_validator("metric")
     @classmethod
@@ -93,6 +98,12 @@ class Settings(Config):
     """The run's folder in `storage`. By default the models and a hash of the data and settings, budget aside."""
     deploy: bool = False
     """Refresh the winner on every event and serve it."""
+    plugins: list[Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")]] = []
+    """Modules that register [your own models](models.md#your-own-models), beside those in `$RAYREC_PLUGINS`."""
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Settings reach every process that trains, so the user's models travel with them."""
+        return super().__getstate__() | {"models": RegisteredModels()}
 
     def pins(self) -> dict[str, Any]:
         sections = {"model": self.model, "train": self.train}

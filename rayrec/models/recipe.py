@@ -7,7 +7,7 @@ from typing import Any
 from rayrec.config.base import Config
 from rayrec.config.training import TrainConfig
 from rayrec.data.catalogue import Shape
-from rayrec.models import MODELS
+from rayrec.models import model_class
 from rayrec.models.base import Model, Network
 
 
@@ -25,7 +25,7 @@ class Recipe:
             {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
             for prefix in ("model.", "train.")
         )
-        return cls(name, MODELS[name].Config.parse(model, "model"), TrainConfig.parse(train, "train"), seed)
+        return cls(name, model_class(name).Config.parse(model, "model"), TrainConfig.parse(train, "train"), seed)
 
     def values(self) -> dict[str, Any]:
         sections = {"model": self.model, "train": self.train}
@@ -33,7 +33,7 @@ class Recipe:
 
     @property
     def epochs(self) -> int:
-        return self.train.epochs if issubclass(MODELS[self.name], Network) else 1
+        return self.train.epochs if issubclass(model_class(self.name), Network) else 1
 
     def build(self, shape: Shape) -> Model:
-        return MODELS[self.name](self.model, shape)
+        return model_class(self.name)(self.model, shape)

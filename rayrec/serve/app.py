@@ -14,6 +14,7 @@ from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.cluster.internals import haproxy_metrics_need_token, serve_client
 from rayrec.cluster.session import is_private, require_shared
 from rayrec.config.compose import settings_from
+from rayrec.config.plugins import RegisteredModels
 from rayrec.config.serving import ServeConfig
 from rayrec.errors import Failure, InputError
 from rayrec.serve.access import KEY_VARIABLE, is_loopback, is_public, key_digest
@@ -149,7 +150,7 @@ def _application(store: ReleaseStore, release: Release, device: str) -> serve.Ap
             downscale_delay_s=config.downscale_delay_s,
         ),
     )
-    return deployment.bind(store, release, key_digest(host, config.public), device)
+    return deployment.bind(store, release, key_digest(host, config.public), device, RegisteredModels())
 
 
 def _replicas_error(app: str) -> str | None:

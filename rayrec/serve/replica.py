@@ -17,6 +17,7 @@ from starlette.responses import Response
 
 from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.cluster.assigned import claim_device
+from rayrec.config.plugins import RegisteredModels
 from rayrec.errors import unknown
 from rayrec.recommender import Recommender
 from rayrec.request import Ranking, Request
@@ -42,7 +43,9 @@ class Call(NamedTuple):
 class Replica:
     """Its routes are few, and matching them by hand costs far less than a web framework."""
 
-    def __init__(self, store: ReleaseStore, release: Release, key_digest: bytes | None, device: str) -> None:
+    def __init__(
+        self, store: ReleaseStore, release: Release, key_digest: bytes | None, device: str, _: RegisteredModels
+    ) -> None:
         self.loaded = LoadedRelease(store, release, claim_device(1, device))
         self.key_digest, self.route = key_digest, release.serve.route.rstrip("/")
         self.raylet = os.getppid()
