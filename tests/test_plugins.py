@@ -79,7 +79,9 @@ def test_an_installed_packages_model_is_searched_in_a_job_and_served(head, shop,
     words += ["plugins=[acme]", "serve.app=acme", "serve.route=/acme"]
     installed = json.dumps({"env_vars": {"PYTHONPATH": f"{site}:{Path(rayrec.__file__).parents[1]}"}})
     try:
-        ray_job(head.dashboard, "submit", f"--runtime-env-json={installed}", "--", *command("tune", "last_click", *words))
+        ray_job(
+            head.dashboard, "submit", f"--runtime-env-json={installed}", "--", *command("tune", "last_click", *words)
+        )
         url = f"http://127.0.0.1:{head.http_port}/acme/recommend"
         answer = httpx.post(url, json={"items": ["mugs-3"]}, trust_env=False).json()
     finally:

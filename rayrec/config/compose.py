@@ -85,7 +85,7 @@ def _read_space(file: Location) -> dict[str, Any]:
 
 def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Dotted keys, down to the ranges."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         is_branch = isinstance(value, Mapping) and not value.keys() & {"low", "high"}
         flat |= _flat(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value}

@@ -10,16 +10,26 @@ from typing import Any
 from rayrec.config import plugins
 from rayrec.errors import InputError, unknown
 from rayrec.models.base import Model
+from rayrec.models.baselines.bert4rec import BERT4Rec
+from rayrec.models.baselines.caser import Caser
 from rayrec.models.baselines.counting import ItemKNN, Popular, Recent, SessionKNN
+from rayrec.models.baselines.esasrec import ESASRec
+from rayrec.models.baselines.fmlp import FMLPRec
 from rayrec.models.baselines.fpmc import FPMC
 from rayrec.models.baselines.gc_san import GCSAN
 from rayrec.models.baselines.gru4rec import GRU4Rec
+from rayrec.models.baselines.hgn import HGN
+from rayrec.models.baselines.hrnn import HRNN
+from rayrec.models.baselines.hstu import HSTU
 from rayrec.models.baselines.lightsans import LightSANs
 from rayrec.models.baselines.narm import NARM
+from rayrec.models.baselines.parsrec import PARSRec
 from rayrec.models.baselines.sasrec import SASRec
 from rayrec.models.baselines.sr_gnn import SRGNN
 from rayrec.models.baselines.stamp import STAMP
+from rayrec.models.baselines.swiwo import SWIWO
 from rayrec.models.baselines.tagnn import TAGNN
+from rayrec.models.baselines.tisasrec import TiSASRec
 from rayrec.models.clgnn import CLGNN
 from rayrec.models.flida import Flida
 from rayrec.models.gesp import GESP
@@ -42,6 +52,20 @@ BASELINES: dict[str, type[Model]] = {
     "tagnn": TAGNN,
     "gc_san": GCSAN,
 }
+# A group does not owe these a trial, so a budget or a run that was made for it before they joined still serves.
+OPTIONAL: dict[str, type[Model]] = {
+    "caser": Caser,
+    "hgn": HGN,
+    "bert4rec": BERT4Rec,
+    "fmlp_rec": FMLPRec,
+    "tisasrec": TiSASRec,
+    "parsrec": PARSRec,
+    "hrnn": HRNN,
+    "swiwo_i": SWIWO,
+    "hstu": HSTU,
+    "esasrec": ESASRec,
+}
+BASELINES |= OPTIONAL
 MODELS = PAPERS | BASELINES
 GROUPS = {"papers": PAPERS, "baselines": BASELINES, "all": MODELS}
 
@@ -109,3 +133,9 @@ def model_names(selection: str) -> list[str]:
             raise unknown("model", word, [*MODELS, *GROUPS])
         names += GROUPS.get(word, [word])
     return list(dict.fromkeys(names))
+
+
+def required_names(selection: str) -> list[str]:
+    """Those of `model_names` that a number of trials must suffice for."""
+    named = selection.replace(" ", "").split(",")
+    return [name for name in model_names(selection) if name in named or name not in OPTIONAL]

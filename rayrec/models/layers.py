@@ -14,6 +14,16 @@ def gather(states: Tensor, positions: Tensor) -> Tensor:
     return states.gather(1, positions[..., None].expand(len(states), -1, states.shape[-1]))
 
 
+def lags_between(positions: Tensor) -> Tensor:
+    """From positions [1, L], how far each of them [1, L, 1] lies after each other one [1, 1, L]."""
+    return positions[:, :, None] - positions[:, None]
+
+
+def input_gain(dim: int, unit_length: bool) -> float:
+    """The factor that gives unit-length vectors entries of about 1, for layers that no norm comes before."""
+    return dim**0.5 if unit_length else 1.0
+
+
 def masked_softmax(logits: Tensor, allowed: Tensor) -> Tensor:
     """Softmax over the allowed entries of the last axis; zeros where none is allowed."""
     return logits.masked_fill(~allowed, torch.finfo(logits.dtype).min).softmax(-1) * allowed
@@ -35,12 +45,12 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, allowed: T
     return join_heads(logits.masked_fill(~allowed[:, None], -torch.inf).softmax(-1) @ values)
 
 
-def recurrent(rnn: nn.Module, inputs: Tensor) -> Tensor:
+def recurrent(rnn: nn.Module, inputs: Tensor, start: Tensor | None = None) -> Tensor:
     """An RNN's states [B, L, d]. Under autocast, cuDNN's would compute in float16, whose gradients underflow."""
     if not inputs.is_cuda:
-        return rnn(inputs)[0]
+        return rnn(inputs, start)[0]
     with torch.autocast("cuda", enabled=False):
-        return rnn(inputs.float())[0]
+        return rnn(inputs.float(), start)[0]
 
 
 def small_embedding(rows: int, dim: int) -> nn.Embedding:
@@ -91,9 +101,10 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.heads, self.project = heads, nn.Linear(dim, 3 * dim)
 
-    def forward(self, states: Tensor, allowed: Tensor) -> Tensor:
-        queries, keys, values = self.project(states).chunk(3, dim=-1)
-        return attend(queries, keys, values, self.heads, allowed)
+    def forward(self, states: Tensor, allowed: Tensor, whole: Tensor | None = None) -> Tensor:
+        """`states` may be just the start of the `whole` sequence, if no other outputs are needed."""
+        queries, keys, values = self.project(states if whole is None else whole).chunk(3, dim=-1)
+        return attend(queries if whole is None else queries[:, : states.shape[1]], keys, values, self.heads, allowed)
 
 
 class InterestAttention(nn.Module):

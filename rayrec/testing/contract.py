@@ -69,10 +69,10 @@ def survives_saving(subject: Subject) -> None:
 
 def reads_only_the_window(subject: Subject) -> None:
     window = subject.model.config.max_length
-    whole = histories_of([np.arange(window + 20) % 30])
+    whole = histories_of([[event % 30 for event in range(window + 20)]])
     whole = replace(whole, users=np.zeros_like(whole.users))  # a user's earlier sessions depend on when this one began
-    scores = (subject.scores(one) for one in (whole, replace(whole, starts=whole.stops - window)))
-    np.testing.assert_allclose(*scores, atol=1e-5, err_msg="Events before `max_length` change the scores.")
+    first, second = (subject.scores(one) for one in (whole, replace(whole, starts=whole.stops - window)))
+    np.testing.assert_allclose(first, second, atol=1e-5, err_msg="Events before `max_length` change the scores.")
 
 
 def trains_all_positions_without_later_events(subject: Subject) -> None:

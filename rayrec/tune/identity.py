@@ -10,6 +10,7 @@ from rayrec.artifacts.run import Run, RunConfig
 from rayrec.config.data import FORMAT_1_READING
 from rayrec.config.settings import Settings
 from rayrec.errors import InputError
+from rayrec.models import required_names
 from rayrec.storage import Location
 from rayrec.tune.space import spaces_for
 
@@ -21,7 +22,9 @@ def run_for(config: RunConfig, selection: str) -> Run:
     settings = config.settings
     # A name's digest changes with the release that made it, so runs are matched by what they hold.
     for run, stored in _stored_runs(settings, selection):
-        if stored.fingerprint == config.fingerprint and _identity(stored) == _identity(config):
+        if stored.fingerprint == config.fingerprint and _identity(stored) == _identity(
+            _like(stored, config, selection)
+        ):
             return run
     digest = hashlib.sha256(json.dumps(_identity(config), sort_keys=True).encode()).hexdigest()[:8]
     return Run(Location.of(settings.storage) / (settings.name or f"{_label(selection)}-{digest}"))
@@ -38,12 +41,12 @@ def with_format_1_reading(settings: Settings, selection: str) -> Settings | None
     return None
 
 
-def resumed(run: Run, config: RunConfig) -> RunConfig:
+def resumed(run: Run, config: RunConfig, selection: str) -> RunConfig:
     """`config` with the run's own spaces, if the run exists. Another search under its name is refused."""
     if not run.exists():
         return config
     stored = run.config()
-    before, now = _identity(stored), _identity(config)
+    before, now = _identity(stored), _identity(_like(stored, config, selection))
     if changed := [key for key in before | now if before.get(key) != now.get(key)]:
         differences = "; ".join(f"{key} was {before.get(key)}, is {now.get(key)}" for key in changed[:8])
         raise InputError(f"{run.folder} holds another search: {differences}. Choose another name=.")
@@ -60,6 +63,13 @@ def _stored_runs(settings: Settings, selection: str) -> Iterator[tuple[Run, RunC
     for run in map(Run, folders):
         with suppress(InputError, OSError):
             yield run, run.config()
+
+
+def _like(stored: RunConfig, config: RunConfig, selection: str) -> RunConfig:
+    """`config` without the models that joined its group after the stored run began."""
+    if set(stored.spaces) != set(required_names(selection)):
+        return config
+    return config.model_copy(update={"spaces": {name: config.spaces[name] for name in stored.spaces}})
 
 
 def _label(selection: str) -> str:

@@ -121,7 +121,9 @@ def _typed(name: str, key: str, span: Any) -> Span:
         typed = list(dict.fromkeys(values)) if isinstance(span, list) else span | {"low": values[0], "high": values[1]}
         distribution(typed)
     except (ValueError, TypeError) as error:
-        raise InputError(f"The range of {key}: {explain(error) if isinstance(error, ValidationError) else error}") from None
+        raise InputError(
+            f"The range of {key}: {explain(error) if isinstance(error, ValidationError) else error}"
+        ) from None
     return typed
 
 

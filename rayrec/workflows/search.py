@@ -13,7 +13,7 @@ from rayrec.config.settings import Settings
 from rayrec.data.preparation.cache import Preparation
 from rayrec.data.shards import Shards
 from rayrec.errors import Failure, InputError
-from rayrec.models import model_names
+from rayrec.models import model_names, required_names
 from rayrec.storage import Location
 from rayrec.tune.identity import resumed, run_for, with_format_1_reading
 from rayrec.tune.space import spaces_for
@@ -29,12 +29,12 @@ class Search:
     def __init__(self, selection: str, settings: Settings, searched: bool = True) -> None:
         self.selection, self.settings = selection, settings
         self.spaces = spaces_for(model_names(selection), settings, searched)
-        search, models = settings.search, len(self.spaces)
+        search, models = settings.search, len(required_names(selection))
         self.budget = search.trials or (
             math.inf if search.time_budget_s else max(DEFAULT_TRIALS, TRIALS_PER_MODEL * models)
         )
         if not any(space.ranges for space in self.spaces.values()):
-            self.budget = models
+            self.budget = len(self.spaces)
         if self.budget < models:
             raise InputError(f"search.trials={self.budget} is too few for {models} models: each needs a trial.")
         if settings.data.split == "none":
@@ -50,9 +50,9 @@ class Search:
             run, config, shards = self._find_run()
             logger.info("Data: %s\nRun: %s", shards.summary.one_line(), run.folder)
             with run.exclusive():
-                run.begin(config := resumed(run, config))
+                run.begin(config := resumed(run, config, self.selection))
                 self.settings = config.settings
-                self.spaces = {name: space.as_in(config.spaces[name]) for name, space in self.spaces.items()}
+                self.spaces = {name: self.spaces[name].as_in(stored) for name, stored in config.spaces.items()}
                 run.update_summary(status="running", metric=self.settings.search.metric)
                 status = "failed"
                 try:

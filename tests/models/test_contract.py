@@ -27,7 +27,7 @@ ABLATIONS = [
         if field.annotation is bool and (key == "cosine" or key not in NetworkConfig.model_fields)
     ),
     *((name, {"layers": 2}) for name in NETWORKS if "layers" in MODELS[name].Config.model_fields),
-    *(("gesp", {"embedding": kind}) for kind in ("random", "transe", "distmult", "complex")),
+    *(("gesp", {"embedding": kind}) for kind in ("random", "transe", "distmult", "complex", "conve")),
     *(("clgnn", {"contrastive": kind}) for kind in ("learned", "none")),
     ("pg_dsasr", {"cell": "rnn"}),
 ]

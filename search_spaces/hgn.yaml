@@ -1,0 +1,4 @@
+defaults: [_network, _self_]
+space:
+  model.span: [2, 3, 5, 8]
+  model.dropout: {low: 0.0, high: 0.6}

@@ -1,0 +1,4 @@
+defaults: [_network, _self_]
+space:
+  model.sessions: [1, 2, 4]
+  model.propagate: [false, true]

@@ -1,0 +1,3 @@
+defaults: [sasrec, _self_]
+paper:
+  model.event_residual: false

@@ -1,0 +1,3 @@
+defaults: [sasrec, _self_]
+space:
+  model.intervals: [16, 64, 256]
