@@ -9,7 +9,9 @@ from benchmarks.accuracy import PROCEDURE
 from benchmarks.common import prefixes_of
 from rayrec.artifacts.bundle import Bundle
 from rayrec.config.settings import Settings
+from rayrec.data.attributes import Attributes
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.data.context import Context
 from rayrec.models import PAPERS
 from rayrec.storage import Location
 from rayrec.tune.space import Space
@@ -26,7 +28,8 @@ def diginetica_bundles(bench):
     if not bench.quick:
         ids = Vocabulary(pa.array(np.arange(10**6).astype(str)))
         bundles["sr_ian, a million items"] = _untrained(
-            "sr_ian", Catalogue(ids, fold.catalogue.users, np.ones(10**6), Shape(10**6), 0)
+            "sr_ian",
+            Catalogue(ids, fold.catalogue.users, np.ones(10**6), Shape(10**6), 0, Context(), Attributes.none(10**6)),
         )
     for name, bundle in bundles.items():
         bundle.save(Location.of(bench.storage / "timed" / name))

@@ -54,7 +54,7 @@ def _recbole(bench, fold, name):
 
 def _epochs(fold, name):
     recipe, epochs, seconds, began = Space.load(name, Settings(), {}).default, [], 0, time.process_time()
-    for model in Fitting(recipe, fold.catalogue.shape, fold.train):
+    for model in Fitting(recipe, fold.catalogue, fold.train):
         seconds += time.process_time() - began
         ranks = rank_targets(Pipeline(model, fold.catalogue.popularity), fold.held_out, Filter())
         epochs.append(accuracy(ranks) | {"seconds": seconds})

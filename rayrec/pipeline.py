@@ -36,8 +36,14 @@ class Pipeline:
         self, histories: Histories, k: int, filters: Filter | Sequence[Filter], unavailable: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, Candidates]]:
         """Chunks of (row numbers, their best `k` items)."""
+        histories = self.readable(histories)
         for rows, own_filters in self.chunks(histories, filters):
             yield rows, self._rank(histories[rows], min(k, len(self.popularity)), own_filters, unavailable)
+
+    def readable(self, histories: Histories) -> Histories:
+        """Without the catalogue's items that have no events, unless the model knows them by their attributes."""
+        knows = self.model.knows
+        return histories if knows is None else histories.keeping(knows[histories.events.items])
 
     def chunks(
         self, histories: Histories, filters: Filter | Sequence[Filter]

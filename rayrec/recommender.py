@@ -1,22 +1,25 @@
 """Users' ids in, users' ids out."""
 
 import os
-from collections.abc import Iterable, Sequence
-from itertools import compress
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from pydantic import ValidationError
 
+from rayrec.answering import Answering
 from rayrec.artifacts.bundle import Bundle, Manifest, find_bundle
+from rayrec.artifacts.editing import with_items
 from rayrec.config.base import explain
-from rayrec.data.schema import VALUE_FIELDS, Events
-from rayrec.data.sessions import UNKNOWN, Histories, offsets_of
+from rayrec.data.attributes import TITLE
 from rayrec.errors import InputError
-from rayrec.request import Item, Ranking, Recommendation, Request, microseconds
-from rayrec.retrieval.filters import Filter
+from rayrec.request import DetailedItem, Item, Ranking, Recommendation, Request
 from rayrec.storage import Location
+
+MAX_SEARCH_WORDS = 8
 
 
 class Recommender:
@@ -25,10 +28,17 @@ class Recommender:
     def __init__(self, path: "str | os.PathLike[str] | Location", device: str | torch.device = "cpu") -> None:
         folder = find_bundle(Location.of(path))
         self.manifest = Manifest.read(folder)  # once, since a refresh may replace it at any moment
-        self.bundle = Bundle.listed_in(self.manifest, folder, torch.device(device))
         self.model, self.version = self.manifest.model, self.manifest.version
-        self._items, self._pipeline = self.bundle.catalogue.items, self.bundle.pipeline
-        self._unavailable: np.ndarray | None = None
+        self.answering = Answering(Bundle.listed_in(self.manifest, folder, torch.device(device)), self.version)
+
+    @property
+    def bundle(self) -> Bundle:
+        return self.answering.bundle
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The names that `where`, `max_per` and `fields` take, each with its kind: text, category or number."""
+        return dict(self.bundle.catalogue.attributes.kinds)
 
     def recommend(self, items: Iterable[str | int], k: int = 10, **options: Any) -> Recommendation:
         """The `k` likeliest next items after `items`, oldest first. `options` are the other fields of `Request`.
@@ -40,125 +50,81 @@ class Recommender:
     def recommend_batch(self, sessions: Iterable[Any], k: int = 10, **options: Any) -> list[Recommendation]:
         """Each session is a list of items, or a dict of `Request` fields that override `k` and `options`."""
         own_fields = (session if isinstance(session, dict) else {"items": session} for session in sessions)
-        try:
-            requests = [Request(**{"k": k} | options | fields) for fields in own_fields]
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
-        return self.answer(requests)
+        return self.answer([checked({"k": k} | options | fields) for fields in own_fields])
+
+    def similar(self, items: Iterable[str | int], k: int = 10, **options: Any) -> Recommendation:
+        """The `k` items that are most like `items`, and never one of those. `options` are as for `recommend`."""
+        return self.answer([checked({"items": items, "k": k} | options)], similar=True)[0]
+
+    def add_items(self, items: Iterable[Mapping[str, Any]]) -> None:
+        """Add or change items in this object, with no training. Each has an `id`, and any attributes.
+
+        An attribute that is left out keeps its value, and None removes it. If any item is refused, nothing changes.
+        """
+        changed = replace(self.answering, bundle=with_items(self.bundle, items))
+        changed.rank(self._first_requests())
+        self.answering = changed
+
+    def find_items(self, text: str, k: int = 10) -> list[DetailedItem]:
+        """The most clicked items that have all the words in their title or id, each with its clicks and title."""
+        catalogue = self.bundle.catalogue
+        columns, names = catalogue.attributes.columns, [TITLE] * (TITLE in catalogue.attributes.columns)
+        is_match = np.ones(len(catalogue.items), bool)
+        for word in text.split()[:MAX_SEARCH_WORDS]:
+            texts = (catalogue.items.ids, *(columns[name].fill_null("") for name in names))
+            is_match &= np.logical_or.reduce([pc.match_substring(one, word, ignore_case=True) for one in texts])
+        found = np.flatnonzero(is_match)
+        found = found[np.argsort(-catalogue.popularity[found], kind="stable")[:k]]
+        clicks = catalogue.popularity[found].astype(float).tolist()
+        return list(map(DetailedItem, catalogue.items.decode(found), clicks, catalogue.attributes.values(found, names)))
 
     def warm_up(self) -> None:
         """Compile and cache all that a first request would otherwise wait for."""
-        self.recommend_batch([self._items.decode(np.zeros(3, dtype=int)), []])
+        self.rank(self._first_requests())
 
     @property
     def unavailable(self) -> list[str]:
-        """The model's items that no answer holds."""
-        return [] if self._unavailable is None else self._items.decode(self._unavailable)
+        """The model's items that no answer holds: those on the list, and those whose `available` is false."""
+        return self.bundle.catalogue.items.decode(self.answering.unavailable)
 
     def set_unavailable(self, items: Iterable[str | int]) -> int:
-        """Replace the items that are left out of every answer, and return how many of them the model knows.
+        """Replace the list of items that are left out of every answer, and return how many of them the model knows.
 
-        A list that has ids, but none of the model's, is refused. An empty one makes every item available.
+        A list that has ids, but none of the model's, is refused. An empty one is no longer in any item's way.
         """
         if isinstance(items, str | bytes):
             raise InputError(f"set_unavailable takes a list of ids, such as [{items!r:.60}].")
         ids = [str(item) for item in items]
-        if ids and not len(self._known(ids)):
+        known = np.unique(self.answering.known(ids))
+        if ids and not len(known):
             raise InputError(f"The model knows none of these ids, such as {ids[0]!r:.60}. The former list stays.")
         self.leave_out(ids)
-        return len(self.unavailable)
+        return len(known)
 
     def leave_out(self, ids: list[str]) -> None:
         """`set_unavailable` for a stored list, which may be all about another model's items."""
-        self._unavailable = np.unique(self._known(ids)) if ids else None
+        self.answering = replace(self.answering, left_out=ids)
 
-    def answer(self, requests: Sequence[Request]) -> list[Recommendation]:
-        rankings = self.rank(requests)
+    def check(self, request: Request) -> None:
+        """Raise the error that answering would, so that one request need not fail its batch."""
+        self.answering.check(request)
+
+    def answer(self, requests: Sequence[Request], similar: bool = False) -> list[Recommendation]:
+        rankings = self.rank(requests, similar)
         for ids, scores, answer in rankings:
-            answer.items.extend(map(Item, ids, scores))
+            if not answer.items:
+                answer.items.extend(map(Item, ids, scores))
         return [ranking.answer for ranking in rankings]
 
-    def rank(self, requests: Sequence[Request]) -> list[Ranking]:
-        if not requests:
-            return []
-        raw = self._histories(requests)
-        histories = self.bundle.catalogue.context.visible(raw)
-        filters = [self._filter(request) for request in requests]
-        ranked = self.top_items(histories, filters, [request.k for request in requests])
-        rankings = []
-        for request, rule, (ids, scores), known, user in zip(
-            requests, filters, ranked, histories.lengths.tolist(), raw.users.tolist(), strict=True
-        ):
-            candidates_known = 0 if rule.candidates is None else len(rule.candidates)
-            answer = Recommendation(
-                items=[],
-                unknown_items=self._unknown(request.items, known),
-                fallback=not known,
-                model=self.model,
-                version=self.version,
-                unknown_user=bool(request.user) and not user,
-                unknown_candidates=self._unknown(request.candidates or [], candidates_known),
-            )
-            rankings.append(Ranking(ids, scores, answer))
-        return rankings
+    def rank(self, requests: Sequence[Request], similar: bool = False) -> list[Ranking]:
+        return self.answering.rank(requests, similar)
 
-    def top_items(
-        self, histories: Histories, filters: Filter | Sequence[Filter], ks: Sequence[int]
-    ) -> list[tuple[list[str], list[float]]]:
-        ranked: dict[int, tuple[list[str], list[float]]] = {}
-        by_size: dict[int, list[int]] = {}  # so that one long list does not make the others' as long
-        for row, k in enumerate(ks):
-            by_size.setdefault((k // 64).bit_length(), []).append(row)
-        for group in by_size.values():
-            own = filters if isinstance(filters, Filter) else [filters[row] for row in group]
-            longest = max(ks[row] for row in group)
-            for rows, best in self._pipeline.rank(histories[np.array(group)], longest, own, self._unavailable):
-                listed = np.count_nonzero(best.items >= 0, axis=1).tolist()
-                for row, items, scores, count in zip(rows.tolist(), *best, listed, strict=True):
-                    k = min(ks[group[row]], count)
-                    ranked[group[row]] = self._items.decode(items[:k]), scores[:k].tolist()
-        return [ranked[row] for row in range(len(histories))]
-
-    def _histories(self, requests: Sequence[Request]) -> Histories:
-        catalogue = self.bundle.catalogue
-        after_training = catalogue.last_time + 1
-        times: list[int] = []
-        nows = []
-        for request in requests:
-            now = microseconds(request.now) if request.now else None
-            own = (
-                list(map(microseconds, request.timestamps))
-                if request.timestamps
-                else [now or after_training] * len(request.items)
-            )
-            times += own
-            nows.append(now or (own[-1] if own else after_training))
-        items = self._items.look_up([item for request in requests for item in request.items])
-        values = {name: _values(requests, name) for name in VALUE_FIELDS}
-        events = Events(items, np.array(times, dtype=np.int64), **values)
-        offsets = offsets_of(np.array([len(request.items) for request in requests]))
-        users = catalogue.users.look_up([request.user or "" for request in requests]) + 1
-        return Histories(events, offsets[:-1], offsets[1:], users, np.array(nows))
-
-    def _filter(self, request: Request) -> Filter:
-        return Filter(
-            self.bundle.exclude_seen if request.exclude_seen is None else request.exclude_seen,
-            self._known(request.exclude) if request.exclude else None,
-            None if request.candidates is None else self._known(request.candidates),
-        )
-
-    def _known(self, ids: list[str]) -> np.ndarray:
-        indices = self._items.look_up(ids)
-        return indices[indices != UNKNOWN]
-
-    def _unknown(self, ids: list[str], known: int) -> list[str]:
-        """The distinct ids that the model lacks. Where `known` counts them all, no second look is needed."""
-        if known == len(ids):
-            return []
-        return list(dict.fromkeys(compress(ids, (self._items.look_up(ids) == UNKNOWN).tolist())))
+    def _first_requests(self) -> list[Request]:
+        return [Request(items=self.bundle.catalogue.items.decode(np.zeros(3, dtype=int))), Request(items=[])]
 
 
-def _values(requests: Sequence[Request], field: str) -> np.ndarray:
-    """A field of all the requests' events, with NaN where it is not given."""
-    values = [value for request in requests for value in getattr(request, field) or [None] * len(request.items)]
-    return np.array(values, dtype=VALUE_FIELDS[field].type.to_pandas_dtype())
+def checked(fields: Mapping[str, Any]) -> Request:
+    try:
+        return Request(**fields)
+    except ValidationError as error:
+        raise InputError(explain(error)) from None

@@ -11,6 +11,8 @@ from rayrec.data.context import MAX_HISTORY
 from rayrec.data.sessions import SECOND
 
 MAX_LIST, MAX_K, MAX_ID_LENGTH = 100_000, 100_000, 1024
+MAX_ATTRIBUTES, MAX_LABELS = 32, 1000  # in one request, and in one condition
+MAX_DETAILED_K = 1000
 
 
 def _integer_as_text(value: Any) -> Any:
@@ -24,6 +26,20 @@ Id = Annotated[
 Price = Annotated[float, Field(allow_inf_nan=False, ge=-1e30, le=1e30)]
 Entry = TypeVar("Entry")
 FailFastList = Annotated[list[Entry], Field(fail_fast=True)]  # only the first fault is reported anyway
+Name = Annotated[str, Field(max_length=MAX_ID_LENGTH)]
+Label = Name | bool | int | Price
+
+
+class Range(BaseModel):
+    """Both ends count."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    min: Price | None = None
+    max: Price | None = None
+
+
+Condition = Label | Annotated[FailFastList[Label], Field(max_length=MAX_LABELS)] | Range
 
 
 class Request(BaseModel):
@@ -41,12 +57,22 @@ class Request(BaseModel):
     exclude: FailFastList[Id] | None = Field(None, max_length=MAX_LIST, description="Never return these.")
     exclude_seen: bool | None = Field(None, description="Never return one of `items`; by default as in the run.")
     candidates: FailFastList[Id] | None = Field(None, max_length=MAX_LIST, description="Return only these.")
+    where: dict[Name, Condition] | None = Field(
+        None, max_length=MAX_ATTRIBUTES, description="By attribute: a value, any of a list of values, or a range."
+    )
+    max_per: dict[Name, Annotated[int, Field(ge=1, le=MAX_K)]] | None = Field(
+        None, max_length=MAX_ATTRIBUTES, description="By attribute: the most items that may share a value."
+    )
+    fields: FailFastList[Name] | None = Field(None, max_length=MAX_ATTRIBUTES, description="Attributes to return.")
+    explain: bool = Field(False, description="Say which of the history's items put each item in the list.")
 
     @model_validator(mode="after")
     def _lists_match(self) -> Self:
         for name, values in (("timestamps", self.timestamps), ("prices", self.prices)):
             if values is not None and len(values) != len(self.items):
                 raise ValueError(f"{name} has {len(values)} entries, but items has {len(self.items)}.")
+        if self.k > MAX_DETAILED_K and (self.max_per or self.fields or self.explain):
+            raise ValueError(f"k can be at most {MAX_DETAILED_K} with max_per, fields or explain.")
         return self
 
 
@@ -57,8 +83,16 @@ class Item:
 
 
 @dataclass(frozen=True, slots=True)
+class DetailedItem(Item):
+    """For a request with `fields` or `explain`."""
+
+    fields: dict[str, Any] | None = field(default=None, hash=False)
+    because: list[str] | None = field(default=None, hash=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Recommendation:
-    items: list[Item]
+    items: list[DetailedItem | Item]
     unknown_items: list[str]
     fallback: bool
     model: str
@@ -73,7 +107,7 @@ class Ranking(NamedTuple):
 
     ids: list[str]
     scores: list[float]
-    answer: Recommendation  # with no items
+    answer: Recommendation  # which has its items only if they carry `fields` or `because`
 
 
 def microseconds(time: datetime) -> int:

@@ -71,7 +71,7 @@ def small_recipe(name, **values):
 
 
 def fitted(recipe, fold, device=CPU):
-    *_, model = Fitting(recipe, fold.catalogue.shape, fold.train, device)
+    *_, model = Fitting(recipe, fold.catalogue, fold.train, device)
     return model
 
 

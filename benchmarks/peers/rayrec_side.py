@@ -24,7 +24,7 @@ def journey(window, name):
     config = DataConfig(path="events.csv")
     fold = Preparation.check(config, Location.of("storage")).shards().fold(None)
     recipe = Recipe.of(name, {"model.max_length": window, "model.layers": 2})
-    trainer = Fitting(recipe, fold.catalogue.shape, fold.train).trainer
+    trainer = Fitting(recipe, fold.catalogue, fold.train).trainer
     prepared = since_launch()
     trainer.feed.batches.shuffle()
     for _ in range(BATCHES):

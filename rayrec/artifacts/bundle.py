@@ -18,6 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from rayrec.artifacts import migrations
 from rayrec.config.plugins import missing_plugin
+from rayrec.data.attributes import Attributes, parquet_bytes
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
 from rayrec.data.context import Context
 from rayrec.devices import CPU
@@ -126,7 +127,7 @@ class Bundle:
             "weights.safetensors": _safetensors(self.model),
             "items.parquet": _parquet(id=catalogue.items.ids, clicks=catalogue.popularity),
             "users.parquet": _parquet(id=user_ids),
-        }
+        } | catalogue.attributes.to_files()
         if self.reranker is not None:
             contents["reranker.safetensors"] = _safetensors(self.reranker)
         manifest = Manifest(
@@ -156,8 +157,9 @@ class Bundle:
         contents = manifest.read_files(folder)
         items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
         item_ids, user_ids = (Vocabulary(table["id"].combine_chunks()) for table in (items, users))
+        clicks, attributes = items["clicks"].to_numpy(), Attributes.from_files(contents, len(items))
         catalogue = Catalogue(
-            item_ids, user_ids, items["clicks"].to_numpy(), manifest.shape, manifest.last_time, manifest.context
+            item_ids, user_ids, clicks, manifest.shape, manifest.last_time, manifest.context, attributes
         )
         recipe = Recipe.of(manifest.model, manifest.params, manifest.seed)
         model, reranker = recipe.build(manifest.shape), Reranker(manifest.features) if manifest.features else None
@@ -167,6 +169,9 @@ class Bundle:
                 load_weights(reranker, safetensors.torch.load(contents.pop("reranker.safetensors")))
         except (RuntimeError, KeyError):
             raise InputError(f"{folder}: the weights do not fit the settings in its manifest.") from None
+        model.describe(catalogue)
+        if reranker is not None:
+            reranker.attach(model)
         if isinstance(model, Network):
             model.to(device)
         return cls(recipe, catalogue, model, reranker, manifest.exclude_seen, manifest.training)
@@ -193,6 +198,4 @@ def _safetensors(module: torch.nn.Module) -> bytes:
 
 
 def _parquet(**columns: Any) -> bytes:
-    content = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), content)
-    return content.getvalue().to_pybytes()
+    return parquet_bytes(pa.table(columns))

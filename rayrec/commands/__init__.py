@@ -56,6 +56,11 @@ def parser_for(command: str) -> Parser:
         parser.add_argument(
             "--exclude-seen", action=argparse.BooleanOptionalAction, help="leave out the session's items"
         )
+        parser.add_argument("--where", help="""JSON, such as '{"category": ["mugs"], "price": {"max": 20}}'""")
+        parser.add_argument("--max-per", help="""JSON, such as '{"brand": 2}'""")
+        parser.add_argument("--fields", help="attributes to show, such as title,price")
+        parser.add_argument("--explain", action="store_true", help="say which items put each one in the list")
+        parser.add_argument("--similar", action="store_true", help="items like the given ones, instead of the next")
         parser.add_argument("--output", default="recommendations", help="a new folder for the Parquet files")
     if command == "refresh":
         parser.add_argument(

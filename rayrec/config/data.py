@@ -12,6 +12,7 @@ NO_VALUE = ("", r"\N", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
 # What a run of format 1 was read with. With these values, its log gives the shards that it gave then.
 FORMAT_1_READING = {
     "infer_columns": False,
+    "item_attributes": [],
     "quotes": True,
     "check_times": False,
     "trim_ids": False,
@@ -44,6 +45,8 @@ class ItemColumns(Config):
     """The item table's column names, where the usual ones do not match."""
 
     id: str | None = None
+    title: str | None = None
+    available: str | None = None
     price: str | None = None
 
 
@@ -53,11 +56,15 @@ class DataConfig(Config):
     test_path: str | None = None
     """A given test split. Both logs are then taken as they are, with no filtering."""
     items_path: str | None = None
-    """A table of items and prices, for events that have no price."""
+    """A table with a row for each item: its title, categories, price and anything else."""
     columns: Columns = Columns()
     """`session`, `user`, `visitor`, `item`, `time`, `price`, `quantity`, `order` and `event`, by name."""
     item_columns: ItemColumns = ItemColumns()
-    """`id` and `price` of the item table, by name."""
+    """`id`, `title`, `price` and `available` of the item table, by name."""
+    item_attributes: list[str] | None = None
+    """Columns to learn from. By default a table's text, categories and price; a log's title, category and brand."""
+    text_encoder: str = "words"
+    """Words and character n-grams; or a Sentence Transformers model's name or folder, which is used beside them."""
     infer_columns: bool = True
     """Also take columns from `key=value` folders and nested fields, and by names such as `order_id`."""
     header: list[str] | None = None

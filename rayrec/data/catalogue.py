@@ -1,5 +1,6 @@
 """What a model was trained on. This is the one place where users' ids become indices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.attributes import Attributes
 from rayrec.data.context import Context
 from rayrec.data.sessions import UNKNOWN
 
@@ -24,6 +26,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def extended(self, ids: list[str]) -> "Vocabulary":
+        longer = Vocabulary(pa.concat_arrays([self.ids, pa.array(ids, self.ids.type)]))
+        longer._indices = self._indices | {one: len(self) + index for index, one in enumerate(ids)}  # with bare ids
+        return longer
+
     def encode(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Indices for a column of a log."""
         indices = pc.index_in(values, self.ids)
@@ -31,7 +38,7 @@ class Vocabulary:
             indices = pc.coalesce(indices, pc.index_in(values, self._bare_ids))
         return indices.fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
-    def look_up(self, ids: list[str]) -> np.ndarray:
+    def look_up(self, ids: Sequence[str]) -> np.ndarray:
         """Indices for the few ids of a request, where `encode` would hash the whole vocabulary again."""
         return np.array([self._indices.get(one, UNKNOWN) for one in ids], dtype=np.int32)
 
@@ -62,13 +69,16 @@ class Shape:
     users: int = 0
     days: int = 0  # distinct calendar dates; none in a log with no times
     has_prices: bool = False
+    attribute_width: int = 0  # of the items' attribute vectors
 
 
 @dataclass(frozen=True)
 class Catalogue:
     items: Vocabulary
     users: Vocabulary
-    popularity: np.ndarray  # events per item
+    popularity: np.ndarray  # events per item. One with none is cold: only its attributes are known
     shape: Shape
     last_time: int
-    context: Context = Context()
+    context: Context
+    attributes: Attributes
+    added: int = 0  # how many of the last items came after training

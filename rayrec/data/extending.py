@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rayrec.data.preparation.blocks import mix, text_hashes
 from rayrec.data.rows import SCHEMA, events_of, joined, lengths_of
 from rayrec.data.sessions import DAY, offsets_of
-from rayrec.data.shards import PARTS, Shards
+from rayrec.data.shards import PARTS, Shards, write_items
 from rayrec.data.streaming import ItemCounts
 
 SMALL_BLOCK_EVENTS = 1_000_000
@@ -73,7 +73,7 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
         "files": {part: [] for part in PARTS} | {"train": files},
         "fingerprint": fingerprint[:16],
         "asked_from": {},
-    }
+    } | write_items(newer.items().over(earlier.items()), folder / attempt)
     summary = earlier.summary.model_copy(update=newer.summary.model_dump(include={"source", "dropped"}) | changes)
     (folder / "manifest.json").write_json(summary.model_dump())
     return Shards(folder, summary), first_added

@@ -6,15 +6,18 @@ last. A sequence that the split cuts through has a row in several parts, with th
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
 
+from rayrec.data.attributes import PRICE, Attributes, as_decimals
 from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
 from rayrec.data.context import Context
+from rayrec.data.items import Items
 from rayrec.data.queries import Queries
 from rayrec.data.rows import SCHEMA, Rows
 from rayrec.data.sessions import DAY, Sessions
@@ -62,6 +65,8 @@ class ShardSummary(BaseModel):
     fingerprint: str
     split_fingerprint: str  # of which session is in which part
     files: dict[Part, list[str]]
+    item_files: list[str] = []
+    attributes: list[str] = []  # those that models learn from
 
     def one_line(self) -> str:
         label = " (synthetic)" if self.synthetic else ""
@@ -100,7 +105,7 @@ class Shards:
     def fold_of(
         self, rows: Rows, held_out: Part | None, reveal_target_time: bool, items: Vocabulary | None = None
     ) -> Fold:
-        """The same from some of the rows. The catalogue is `items`, or else the items that are learned from."""
+        """The same from some of the rows. The items with events are `items`, or else those that are learned from."""
         last = number_of(held_out)
         parts, identities = (rows.session_columns[name].to_numpy() for name in ("part", "last_row"))
         is_learned = parts < last
@@ -110,14 +115,22 @@ class Shards:
         is_asked = np.isin(identities, identities[parts == last])  # with their rows in earlier parts
         learned, asked = (rows.take(rows.session_order(among)) for among in (is_learned, is_asked))
         del rows
-        items, users = items or Vocabulary.of(learned.events.items), Vocabulary.of(learned.session_columns["user"])
+        described, users = self.items(), Vocabulary.of(learned.session_columns["user"])
+        items = described.catalogue_after(items or Vocabulary.of(learned.events.items))
         train = learned.sessions(items, users, reveal_target_time)
         is_target = np.repeat(asked.session_columns["part"].to_numpy() == last, asked.lengths)
         if held_out in self.summary.asked_from:
             is_target &= asked.events.times >= self.summary.asked_from[held_out]
         context, baskets = self.summary.context, self.summary.baskets
         queries = Queries.at(asked.sessions(items, users, reveal_target_time), is_target, context, baskets)
-        return Fold(catalogue_of(train, items, users, self.summary.has_times, context), train, queries)
+        catalogue = catalogue_of(train, items, users, self.summary.has_times, context, described.attributes_of(items))
+        return Fold(catalogue, train, queries)
+
+    def items(self) -> Items:
+        try:
+            return Items.from_files({name.partition("/")[2]: self._bytes(name) for name in self.summary.item_files})
+        except (pa.ArrowInvalid, OSError, SafetensorError):
+            raise self._damaged("of items", "damaged") from None
 
     def queries(self, catalogue: Catalogue, reveal_target_time: bool) -> Queries:
         """Every prefix of every session, in the indices of another log's catalogue."""
@@ -150,14 +163,17 @@ class Shards:
         return ((number_of(part), self.read_file(name)) for part in parts for name in self.summary.files[part])
 
     def read_file(self, name: str) -> pa.Table:
-        try:
-            content = pa.BufferReader((self.folder / name).read())
-        except FileNotFoundError:
-            raise self._damaged(name, "missing") from None
+        content = pa.BufferReader(self._bytes(name))
         try:
             return pq.read_table(content, schema=SCHEMA, page_checksum_verification=True)
         except (pa.ArrowInvalid, OSError):
             raise self._damaged(name, "damaged") from None
+
+    def _bytes(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read()
+        except FileNotFoundError:
+            raise self._damaged(name, "missing") from None
 
     def _damaged(self, name: str, state: str) -> InputError:
         return InputError(f"The shard {name} is {state}. Delete {self.folder}, and rayrec prepares the log again.")
@@ -169,9 +185,32 @@ class Shards:
         return Shards(self.folder, self.summary.model_copy(update={"files": files}))
 
 
-def catalogue_of(train: Sessions, items: Vocabulary, users: Vocabulary, has_times: bool, context: Context) -> Catalogue:
-    events = train.events
+def write_items(items: Items, attempt: Location) -> dict[str, Any]:
+    """Write the items into a subfolder of some shards. The result is for their summary."""
+    files, encoder = items.to_files(), items.attributes.encoder
+    for name, content in files.items():
+        (attempt / name).write(content)
+    return {
+        "item_files": [f"{attempt.name}/{name}" for name in files],
+        "attributes": list(encoder.kinds) if encoder else [],
+    }
+
+
+def catalogue_of(
+    train: Sessions,
+    items: Vocabulary,
+    users: Vocabulary,
+    has_times: bool,
+    context: Context,
+    attributes: Attributes | None = None,
+) -> Catalogue:
+    events, attributes = train.events, attributes or Attributes.none(len(items))
     days = len(np.unique(events.times // DAY)) if has_times else 0
-    shape = Shape(len(items), len(users), days, has_prices=bool(np.isfinite(events.prices).any()))
+    is_priced = np.isfinite(events.prices)
+    if is_priced.any() and PRICE not in attributes.kinds:
+        newest = np.full(len(items), np.nan, np.float32)
+        newest[events.items[is_priced]] = events.prices[is_priced]
+        attributes = attributes.with_column(PRICE, "number", as_decimals(pa.array(newest, from_pandas=True)))
+    shape = Shape(len(items), len(users), days, bool(is_priced.any()), attributes.vectors.shape[1])
     popularity = np.bincount(events.items, minlength=len(items))
-    return Catalogue(items, users, popularity, shape, int(events.times.max()), context)
+    return Catalogue(items, users, popularity, shape, int(events.times.max()), context, attributes)

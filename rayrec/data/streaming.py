@@ -63,7 +63,7 @@ def sampled_fold(shards: Shards, held_out: Part | None, config: EvalConfig) -> S
 
     rows = Rows.of(table for block in shards.blocks() for table in sampled_tables(block))
     fold = shards.fold_of(rows, held_out, config.reveal_target_time, items)
-    catalogue = replace(fold.catalogue, popularity=popularity)
+    catalogue = replace(fold.catalogue, popularity=np.pad(popularity, (0, len(fold.catalogue.items) - len(items))))
     return SampledFold(catalogue, fold.train, fold.held_out.at_most(config.max_valid_queries), targets)
 
 

@@ -11,7 +11,7 @@ from rayrec.data.shards import Fold
 from rayrec.evaluation.metrics import gains, margin
 from rayrec.evaluation.ranks import rank_targets
 from rayrec.pipeline import Pipeline
-from rayrec.reranking.features import FEATURE_NAMES
+from rayrec.reranking.features import ATTRIBUTE_FEATURES, BASIC_FEATURES
 from rayrec.reranking.network import Reranker
 from rayrec.reranking.shortlists import CANDIDATES, FROM_MODEL
 from rayrec.reranking.training import TrainingExamples, train
@@ -47,7 +47,7 @@ def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed
     learned, checked = fold.held_out[~is_checked], fold.held_out[is_checked]
     if len(learned) < MIN_EXAMPLES or len(np.unique(checked.sessions)) < 2:
         return Verdict(None)
-    reranker = Reranker()
+    reranker = Reranker([*BASIC_FEATURES, *ATTRIBUTE_FEATURES * bool(pipeline.model.attribute_vectors.size)])
     reranker.observe(fold.train, pipeline.model)
     examples = training_examples(pipeline, reranker, learned, rule)
     if len(examples.clicked) < MIN_EXAMPLES:
@@ -64,9 +64,10 @@ def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed
 
 def training_examples(pipeline: Pipeline, reranker: Reranker, queries: Queries, rule: Filter) -> TrainingExamples:
     """The queries whose target made the shortlist."""
+    queries = replace(queries, histories=pipeline.readable(queries.histories))
     queries = queries[(queries.histories.lengths > 0) & (queries.targets >= 0)]
     # Allocated once: small kept chunks between large freed ones would fragment the heap.
-    features = torch.empty(len(queries), CANDIDATES, len(FEATURE_NAMES), dtype=torch.float16)
+    features = torch.empty(len(queries), CANDIDATES, len(reranker.computed), dtype=torch.float16)
     is_listed, clicked = np.empty(features.shape[:2], dtype=bool), np.empty(len(queries), dtype=np.int64)
     count = 0
     for rows, filters in pipeline.chunks(queries.histories, rule):

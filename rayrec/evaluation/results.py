@@ -59,6 +59,7 @@ def evaluate(pipeline: Pipeline, queries: Queries, config: EvalConfig) -> dict[s
     result |= {
         f"coverage@{LIST_LENGTH}": float(np.mean(appearances > 0)),
         "unknown_targets": float(np.mean(queries.targets == UNKNOWN)),
+        "cold_items": accuracy(ranks[(queries.targets == UNKNOWN) | (pipeline.popularity[queries.targets] == 0)]),
         "new_items": accuracy(ranks[queries.is_new]),
         "by_length": {
             name: accuracy(ranks[(low <= lengths) & (lengths <= high)]) for name, (low, high) in LENGTH_BANDS.items()

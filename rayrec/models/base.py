@@ -12,12 +12,16 @@ from torch import Tensor, nn
 from rayrec.config.base import Config, DropRate
 from rayrec.config.training import TrainConfig
 from rayrec.data.batch import Batch
-from rayrec.data.catalogue import Shape
+from rayrec.data.catalogue import Catalogue, Shape
 from rayrec.data.sessions import Histories, Sessions
 from rayrec.devices import CPU
+from rayrec.models.item_encoder import ItemEncoder
 from rayrec.models.layers import CachingModule, Dropout, gather
 from rayrec.models.products import CatalogueProduct
-from rayrec.models.tables import ItemEncoder, unit
+from rayrec.models.tables import unit
+
+COLD_SHARE = 0.15  # more cold items than this share of the others are each less likely
+LAST = -1000.0  # the score of an item of which a network knows nothing
 
 
 class Scores(NamedTuple):
@@ -35,6 +39,16 @@ class Model(CachingModule):
     def __init__(self, config: Any, shape: Shape) -> None:
         super().__init__()
         self.config, self.shape = config, shape
+        self.attribute_vectors = np.zeros((shape.items, 0), np.int8)
+        self.knows: np.ndarray | None = None  # the items that it can read in a history, if not all
+
+    def describe(self, catalogue: Catalogue) -> None:
+        """Take the items' attributes, which a bundle stores beside the weights."""
+        if getattr(self.config, "attributes", True):
+            self.attribute_vectors = catalogue.attributes.vectors
+        is_described = self.attribute_vectors.any(1) if isinstance(self, Network) else False
+        knows = (catalogue.popularity > 0) | is_described
+        self.knows = None if knows.all() else knows
 
     def observe(self, sessions: Sessions) -> None:
         """Fill buffers with whatever is counted rather than learned."""
@@ -68,6 +82,12 @@ class NetworkConfig(Config):
     """Dropout on the history's item vectors."""
     init_std: PositiveFloat = 0.03
     """Standard deviation of the item table at the start."""
+    attributes: bool = True
+    """Learn from the items' attributes, where the log has any. Unless it is set, validation decides."""
+    id_dropout: DropRate = 0.3
+    """With attributes, how often training hides an item's id."""
+    novelty: float = 0.6
+    """Added to the score of an item with no events, which gets them only by being shown."""
 
 
 class AttentionConfig(NetworkConfig):
@@ -105,11 +125,20 @@ class Network(Model):
     causal: ClassVar[bool] = False  # `encode` gives every position's query, each blind to later events
     length_bands: ClassVar[int] = 4  # on a CPU; more bands mean less padding and more calls
     config: NetworkConfig
+    cold_bias: Tensor | None
 
     def __init__(self, config: NetworkConfig, shape: Shape) -> None:
         super().__init__(config, shape)
-        self.items = ItemEncoder(shape.items, config.dim, config.init_std, unit_length=config.cosine)
+        attribute_width = shape.attribute_width * config.attributes
+        self.items = ItemEncoder(shape.items, config.dim, config.init_std, config.cosine, attribute_width)
         self.item_dropout = Dropout(config.item_dropout)
+        self.register_buffer("cold_bias", None, persistent=False)
+
+    def describe(self, catalogue: Catalogue) -> None:
+        super().describe(catalogue)
+        self.items.describe(self.attribute_vectors)
+        if not catalogue.popularity.all():
+            self.cold_bias = torch.from_numpy(_cold_bias(catalogue, self.knows, self.config.novelty)).to(self.device)
 
     def encode(self, batch: Batch) -> Tensor:
         """[B, d], or [B, L, d] if the model is causal."""
@@ -146,7 +175,7 @@ class Network(Model):
         return unit(states.float()) * self.config.scale if self.config.cosine else states.float()
 
     @cached_property
-    def _product(self) -> CatalogueProduct:
+    def product(self) -> CatalogueProduct:
         with torch.no_grad():
             return CatalogueProduct(self.items.catalogue().detach())
 
@@ -158,20 +187,32 @@ class Network(Model):
         width = min(histories.lengths.max(), self.config.max_length)
         batch = Batch.of(histories, np.arange(width)[None], self.device)
         queries, refine = self(batch, batch.last)
-        scores = self._product(queries[:, 0])
+        scores = self.product(queries[:, 0], self.cold_bias)
         if refine is None:
             return Scores(scores)
 
         def rescore(shortlist: Tensor) -> Tensor:
             vectors = self.items(shortlist.clamp(min=0))  # -1 fills a short list
-            return (vectors @ queries.mT)[..., 0] + refine(vectors[:, None])[:, 0]
+            bias = 0 if self.cold_bias is None else self.cold_bias[shortlist]
+            return (vectors @ queries.mT)[..., 0] + refine(vectors[:, None])[:, 0] + bias
 
         return Scores(scores, rescore)
+
+
+def _cold_bias(catalogue: Catalogue, knows: np.ndarray | None, novelty: float) -> np.ndarray:
+    """A table may list far more items than are ever clicked. Those share one allowance, and added items another."""
+    is_cold, trained = catalogue.popularity == 0, len(catalogue.popularity) - catalogue.added
+    allowance, bias = COLD_SHARE * np.count_nonzero(~is_cold), np.zeros(len(is_cold), np.float32)
+    for group in (slice(trained), slice(trained, None)):
+        crowding = max(np.count_nonzero(is_cold[group]) / allowance, 1)
+        bias[group][is_cold[group]] = novelty - np.log(crowding)
+    return bias if knows is None else np.where(knows, bias, np.float32(LAST))
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Like `load_state_dict`, for modules whose buffers take their size from the data."""
     for name, buffer in module.named_buffers():
-        buffer.data = torch.empty_like(weights[name], device=buffer.device)
+        if name in weights:
+            buffer.data = torch.empty_like(weights[name], device=buffer.device)
     module.load_state_dict(weights)
     module.eval()

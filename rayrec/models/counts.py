@@ -47,6 +47,8 @@ class Neighbours(NamedTuple):
 class Stored(nn.Module):
     """Keeps a named tuple of arrays as buffers, so that it is saved with a model's weights."""
 
+    per_item = {"starts": None}
+
     def __init__(self, kind: type[Occurrences] | type[Neighbours]) -> None:
         super().__init__()
         self.kind = kind

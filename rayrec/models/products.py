@@ -32,8 +32,8 @@ class CatalogueProduct:
         self.is_packed = _suits_onednn(table)
         self.table = torch.ops.mkldnn._reorder_linear_weight(table, USUAL_BATCH) if self.is_packed else table
 
-    def __call__(self, queries: Tensor) -> Tensor:
-        return _onednn(queries.detach(), self.table) if self.is_packed else queries @ self.table.T
+    def __call__(self, queries: Tensor, bias: Tensor | None = None) -> Tensor:
+        return _onednn(queries.detach(), self.table, bias) if self.is_packed else F.linear(queries, self.table, bias)
 
 
 class _OneDnnLinear(torch.autograd.Function):

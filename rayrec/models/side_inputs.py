@@ -11,6 +11,7 @@ from rayrec.data.sessions import ANONYMOUS, Sessions
 class PriceLevels(nn.Module):
     """Quantile buckets 1 to `levels`. An event with no price takes its item's last one; level 0 is "unknown"."""
 
+    per_item = {"last_prices": torch.nan}
     edges: Tensor
     last_prices: Tensor
 

@@ -26,24 +26,6 @@ class Table(nn.Module):
         return rows
 
 
-class ItemEncoder(Table):
-    """From items to vectors. Every network reads its history and scores its candidates through this."""
-
-    def __init__(self, items: int, dim: int, std: float, unit_length: bool) -> None:
-        super().__init__(items, dim, std)
-        self.unit_length = unit_length
-
-    def forward(self, ids: Tensor) -> Tensor:
-        return self._finish(super().forward(ids))
-
-    def catalogue(self) -> Tensor:
-        """Every item's vector, [items, d]."""
-        return self._finish(self.weight)
-
-    def _finish(self, rows: Tensor) -> Tensor:
-        return unit(rows) if self.unit_length else rows
-
-
 def unit(vectors: Tensor) -> Tensor:
     """Vectors scaled to length 1."""
     return _Unit.apply(vectors) if vectors.requires_grad else vectors * _inverse_length(vectors)

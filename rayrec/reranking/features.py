@@ -3,7 +3,7 @@
 A bundle lists the names that its reranker reads, so features can be added, but a name's meaning never changes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from rayrec.reranking.statistics import (
 NEIGHBOUR_ITEMS = 10  # how many of the recent items are compared with a candidate
 RATES = ("next", "after", "before", "recency_weighted")
 OF_LAST_ITEM = np.array([ITEM_STATISTICS.index(name) for name in ("popularity", "repeat_rate", "stay_rate")])
+ATTRIBUTE_FEATURES = tuple(f"attributes_{name}" for name in ("last", "second", "mean", "max", "voted"))
 
 Feature = Callable[[Shortlists, Statistics], Sequence[np.ndarray] | np.ndarray]
 FEATURES: dict[tuple[str, ...], Feature] = {}
@@ -86,14 +87,26 @@ def _session(lists: Shortlists, stats: Statistics) -> np.ndarray:
     return _shared(_summarise(lists.offsets, lists.scores, lists.votes, lists.history, lists.recent), lists)
 
 
+@features(*ATTRIBUTE_FEATURES)
+def _attributes(lists: Shortlists, stats: Statistics) -> np.ndarray:
+    """Similarity by attributes to the recent items: the last, the second, their faded mean and the best other one."""
+    return _compare_attributes(lists.offsets, lists.items, lists.votes, lists.recent, stats.attributes)
+
+
 FEATURE_NAMES = [name for names in FEATURES for name in names]
+BASIC_FEATURES = [name for name in FEATURE_NAMES if name not in ATTRIBUTE_FEATURES]
 
 
-def describe(lists: Shortlists, stats: Statistics) -> np.ndarray:
-    """[FEATURE_NAMES, M]"""
-    table, start = np.empty((len(FEATURE_NAMES), len(lists.items)), np.float32), 0
-    for names, function in FEATURES.items():
-        table[start : (start := start + len(names))] = function(lists, stats)
+def groups_with(wanted: Collection[str]) -> list[tuple[str, ...]]:
+    """The features that are worked out together with these. The model's score is always the first."""
+    return [names for names in FEATURES if "model_score" in names or not set(names).isdisjoint(wanted)]
+
+
+def describe(lists: Shortlists, stats: Statistics, groups: list[tuple[str, ...]]) -> np.ndarray:
+    """[the groups' features, M]"""
+    table, start = np.empty((sum(map(len, groups)), len(lists.items)), np.float32), 0
+    for names in groups:
+        table[start : (start := start + len(names))] = FEATURES[names](lists, stats)
     return table
 
 
@@ -188,6 +201,31 @@ def _compare(
             neighbours_last[place] = cosine(directions[item, NEIGHBOUR_MEAN], directions[recent[0], NEIGHBOUR_MEAN])
             neighbours_recent[place] = cosine(directions[item, NEIGHBOUR_MEAN], recent_direction)
             voted[place] = cosine(directions[item, OWN], voted_direction)
+    return table
+
+
+@kernel
+def _compare_attributes(
+    offsets: np.ndarray, items: np.ndarray, votes: np.ndarray, recents: np.ndarray, vectors: np.ndarray
+) -> np.ndarray:
+    table = np.zeros((len(ATTRIBUTE_FEATURES), len(items)), np.float32)
+    last, second, mean, highest, voted = table
+    for query in range(len(recents)):
+        places, recent = range(offsets[query], offsets[query + 1]), _listed(recents[query, :NEIGHBOUR_ITEMS])
+        voted_sum = np.zeros(vectors.shape[1], np.float32)
+        for place in places:
+            add_scaled(voted_sum, vectors[items[place]], votes[place])
+        voted_direction, weights = in_bytes(voted_sum), FADE ** np.arange(len(recent))
+        weights /= weights.sum()
+        for place in places:
+            for age, other in enumerate(recent):
+                similarity = cosine(vectors[items[place]], vectors[other])
+                mean[place] += weights[age] * similarity
+                last[place] += similarity * (age == 0)
+                second[place] += similarity * (age == 1)
+                if other != items[place]:
+                    highest[place] = max(highest[place], similarity)
+            voted[place] = cosine(vectors[items[place]], voted_direction)
     return table
 
 

@@ -36,6 +36,8 @@ class Shortlists(NamedTuple):
         )
         scores = np.where(np.isnan(scores), retrieval.scores_of(items).cpu().numpy(), scores)
         is_listed = scores > -np.inf
+        if retrieval.is_cold is not None:
+            is_listed &= ~retrieval.is_cold[items]
         queries = is_listed.nonzero()[0]
         offsets = queries.searchsorted(np.arange(len(items) + 1))
         slots = np.arange(len(queries)) - offsets[queries]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rayrec.data.sessions import Sessions
+from rayrec.data.text import UNIT
 from rayrec.kernel import kernel
 from rayrec.models.counts import AFTER, BEFORE, Neighbours, Occurrences
 
 ITEM_STATISTICS = ("popularity", "slow_trend", "trend", "fast_trend", "repeat_rate", "stay_rate", "age")
 OWN, NEIGHBOUR_MEAN = 0, 1  # an item's two directions
-UNIT = 127  # the length of a direction, which is kept in bytes
 
 
 class Statistics(NamedTuple):
@@ -18,6 +18,7 @@ class Statistics(NamedTuple):
     neighbours: Neighbours
     by_item: np.ndarray  # [items, ITEM_STATISTICS]
     directions: np.ndarray  # [items, 2, d]
+    attributes: np.ndarray  # [items, width]
 
 
 def item_statistics(sessions: Sessions, catalogue_size: int) -> np.ndarray:

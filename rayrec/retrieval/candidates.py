@@ -25,6 +25,23 @@ class Candidates(NamedTuple):
         """In the order of `new_scores`, which are shifted to lie above every former score."""
         return Candidates(*_reordered(self.items, self.scores, new_scores))
 
+    def around(self, others: "Candidates", is_pinned: np.ndarray) -> "Candidates":
+        """With the `others`' pinned items put in at the places that they have there. Each place keeps its score."""
+        return Candidates(_around(self.items, others.items, is_pinned), self.scores)
+
+
+@kernel
+def _around(items: np.ndarray, others: np.ndarray, is_pinned: np.ndarray) -> np.ndarray:
+    merged = items.copy()
+    for row in range(len(items)):
+        taken = 0
+        for place in range(np.count_nonzero(items[row] >= 0)):
+            if place < others.shape[1] and others[row, place] >= 0 and is_pinned[others[row, place]]:
+                merged[row, place] = others[row, place]
+            else:
+                merged[row, place], taken = items[row, taken], taken + 1
+    return merged
+
 
 @kernel
 def _first_distinct(items: np.ndarray, scores: np.ndarray, count: int, size: int) -> tuple[np.ndarray, np.ndarray]:

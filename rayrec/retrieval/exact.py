@@ -20,6 +20,7 @@ TIE_BREAK = 1e-30  # per click, which is far below any score that a counting mod
 class ExactRetriever:
     def __init__(self, model: Model, popularity: np.ndarray) -> None:
         self.model, self.popularity = model, torch.tensor(popularity, dtype=torch.float32)
+        self.is_cold = None if popularity.all() else popularity == 0
 
     @property
     def rows_per_chunk(self) -> int:
@@ -32,7 +33,7 @@ class ExactRetriever:
         scores = self.model.scores(histories)
         if not isinstance(self.model, Network):  # counts leave most items at zero, which popularity then orders
             scores.catalogue.add_(self.popularity, alpha=TIE_BREAK)
-        return Retrieval(scores)
+        return Retrieval(scores, self.is_cold)
 
     def popular(self, rows: int) -> "Retrieval":
         return Retrieval(Scores(self.popularity.repeat(rows, 1)))
@@ -41,7 +42,8 @@ class ExactRetriever:
 class Retrieval:
     """A chunk of queries with their scores, which stay on the device. Its methods give tensors there."""
 
-    def __init__(self, scores: Scores) -> None:
+    def __init__(self, scores: Scores, is_cold: np.ndarray | None = None) -> None:
+        self.is_cold = is_cold  # the items with no events, if there are any
         self.scores, self.rescore = scores
         self.tensor = partial(torch.as_tensor, device=self.scores.device)
 
@@ -62,6 +64,9 @@ class Retrieval:
         only = {row: rule.candidates for row, rule in enumerate(filters) if rule.candidates is not None}
         never = {row: rule.exclude for row, rule in enumerate(filters) if rule.exclude is not None}
         unseen = any(rule.exclude_seen for rule in filters)
+        penalties = {row: rule.penalties for row, rule in enumerate(filters) if rule.penalties is not None}
+        for row, own in penalties.items():
+            self.scores[row] += self.tensor(own)
         if only:
             places = self._places(Pairs.of(only))
             kept = self.scores.view(-1)[places]
@@ -73,7 +78,7 @@ class Retrieval:
         if unavailable is not None and len(unavailable):
             self.scores.index_fill_(1, self.tensor(unavailable).long(), -torch.inf)
             return True
-        return bool(only or never or unseen)
+        return bool(only or never or unseen or penalties)
 
     def _places(self, pairs: Pairs) -> Tensor:
         return self.tensor(pairs.rows * self.scores.shape[1] + pairs.items)

@@ -14,6 +14,7 @@ class Filter:
     exclude_seen: bool = False
     exclude: np.ndarray | None = None
     candidates: np.ndarray | None = None
+    penalties: np.ndarray | None = None  # for every item, 0 or -inf
 
 
 class Pairs(NamedTuple):

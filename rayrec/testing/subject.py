@@ -91,7 +91,7 @@ class Subject:
 
 
 def fitted(recipe: Recipe, fold: Fold) -> Model:
-    *_, model = Fitting(recipe, fold.catalogue.shape, fold.train)
+    *_, model = Fitting(recipe, fold.catalogue, fold.train)
     return model
 
 

@@ -7,7 +7,9 @@ import torch
 
 from rayrec.data.catalogue import Catalogue
 from rayrec.data.sessions import Sessions, offsets_of
+from rayrec.data.text import MAX_FITTED_ITEMS, UNIT
 from rayrec.models.base import Model, Network
+from rayrec.models.item_encoder import ItemEncoder
 from rayrec.models.recipe import Recipe
 from rayrec.training.feeds import InMemory
 from rayrec.training.optimizers import RowAdagrad
@@ -24,9 +26,11 @@ class Fitted(NamedTuple):
 
 
 def can_continue(former: Catalogue, catalogue: Catalogue) -> bool:
-    """A log that has gained or lost its prices or times needs a model with other parts."""
+    """A log that has gained or lost its prices, times or attributes needs a model with other parts."""
     before, now = former.shape, catalogue.shape
-    return (before.has_prices, before.days > 0) == (now.has_prices, now.days > 0)
+    return all(
+        bool(getattr(before, part)) == bool(getattr(now, part)) for part in ("has_prices", "days", "attribute_width")
+    )
 
 
 def continued(
@@ -35,11 +39,13 @@ def continued(
     """A model of all the `sessions`, from one that has seen those before the time `since`. Counts are redone."""
     torch.manual_seed(recipe.seed)
     model = recipe.build(catalogue.shape)
+    model.describe(catalogue)
     model.observe(sessions)
     if isinstance(model, Network):
         items = former.catalogue.items.encode(catalogue.items.ids)
         users = former.catalogue.users.encode(catalogue.users.ids)
         _inherit(model, former.model, torch.from_numpy(items).long(), torch.from_numpy(users).long())
+        model.items.begin_training(catalogue.popularity == 0, model.config.id_dropout)
         chosen = _new_and_replayed(sessions, since, model.config.max_length, recipe.seed)
         if len(chosen.targets()):
             _train(
@@ -58,8 +64,26 @@ def _inherit(model: Network, former: Model, items: torch.Tensor, users: torch.Te
         if name in places:
             is_known = places[name] >= 0
             weight[is_known] = learned[places[name][is_known]]
-        else:
+        elif weight is not model.items.projection:
             weight.copy_(learned)
+    if model.items.projection is not None:
+        _inherit_projection(model.items, former.items, items)
+
+
+def _inherit_projection(encoder: ItemEncoder, former: ItemEncoder, items: torch.Tensor) -> None:
+    """Each log's attribute vectors have axes of their own, so the projection is fitted to do what the former did.
+
+    An item's own row takes up the difference, and its vector stays exactly as it was.
+    """
+    assert encoder.projection is not None
+    known = torch.nonzero(items >= 0)[:, 0]
+    wanted = former.from_attributes().cpu()[items[known]]
+    some = torch.randperm(len(known))[:MAX_FITTED_ITEMS]
+    inputs = encoder.attributes[known[some]].double() / UNIT
+    ridge = 1e-2 * torch.eye(inputs.shape[1])
+    encoder.projection.copy_(torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ wanted[some].double()).T)
+    encoder.weight[known] += wanted - encoder.from_attributes()[known]
+    encoder.weight[(items < 0) & encoder.attributes.any(1)] = 0
 
 
 def _new_and_replayed(sessions: Sessions, since: int, window: int, seed: int) -> Sessions:

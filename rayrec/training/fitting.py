@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rayrec.config.training import TrainConfig
-from rayrec.data.catalogue import Shape
+from rayrec.data.catalogue import Catalogue
 from rayrec.data.sessions import Sessions
 from rayrec.devices import CPU
 from rayrec.models.base import Model, Network, Pretraining
@@ -28,7 +28,7 @@ class Fitting:
     def __init__(
         self,
         recipe: Recipe,
-        shape: Shape,
+        catalogue: Catalogue,
         sessions: Sessions,
         device: torch.device = CPU,
         cache: Location | None = None,
@@ -37,12 +37,14 @@ class Fitting:
         self.sessions, self.device, self.seed = sessions, device, recipe.seed
         self.feed = feed or partial(InMemory, sessions)
         torch.manual_seed(recipe.seed)
-        self.model = model = recipe.build(shape)
+        self.model = model = recipe.build(catalogue.shape)
+        model.describe(catalogue)
         self.trainer: Trainer | None = None
         model.observe(sessions)
         if isinstance(model, Network):
             if pretraining := model.pretraining():
                 model.items.weight.data.copy_(self._pretrained(pretraining, cache))
+            model.items.begin_training(catalogue.popularity == 0, model.config.id_dropout)
             self.trainer = self._trainer(model.to(device), recipe.train)
 
     def __iter__(self) -> Iterator[Model]:

@@ -21,8 +21,8 @@ class NegativeSampler(nn.Module):
 
     def __init__(self, popularity: np.ndarray, count: int) -> None:
         super().__init__()
-        self.count = min(count, len(popularity))
-        probabilities = torch.from_numpy(inclusion_probabilities(np.sqrt(popularity.clip(min=1)), self.count))
+        self.count = min(count, int(np.count_nonzero(popularity)))
+        probabilities = torch.from_numpy(inclusion_probabilities(np.sqrt(popularity), self.count))
         self.register_buffer("probabilities", probabilities)
         self.register_buffer("order", torch.arange(len(popularity)))
         self.register_buffer("bounds", probabilities.cumsum(0)[:-1])

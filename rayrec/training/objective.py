@@ -20,7 +20,9 @@ class Objective(nn.Module):
     def __init__(self, model: Network, config: TrainConfig, popularity: np.ndarray) -> None:
         super().__init__()
         self.model, self.binary = model, config.loss == "binary"
-        self.full = config.loss == "full" or config.negatives >= len(popularity)
+        self.full = config.loss == "full" or config.negatives >= np.count_nonzero(popularity)
+        # An item with no events has had no chance to be clicked, so it is no negative.
+        self.warm_items = torch.from_numpy(np.flatnonzero(popularity)).to(model.device)
         self.sampler = NegativeSampler(popularity, config.negatives).to(model.device)
         self.scorer_sampler = NegativeSampler(popularity, SCORER_NEGATIVES).to(model.device)
 
@@ -47,11 +49,11 @@ class Objective(nn.Module):
 
     def _softmax(self, queries: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         encoder = self.model.items
-        if self.full:
+        if self.full and len(self.warm_items) == len(encoder.weight):
             vectors = encoder.catalogue()
             bias, hits = vectors.new_zeros(len(vectors)), targets
         else:
-            items, bias = self.sampler()
+            items, bias = (self.warm_items, queries.new_zeros(len(self.warm_items))) if self.full else self.sampler()
             vectors = encoder(items)
             places = torch.searchsorted(items, targets).clamp(max=len(items) - 1)
             hits = places.masked_fill(items[places] != targets, -1)
@@ -65,7 +67,7 @@ class Objective(nn.Module):
         return -(torch.cat([positive, negative], dim=-1).log_softmax(-1)[..., 0] * band.weights).sum()
 
     def _binary(self, band: Band, encoding: Encoding) -> Tensor:
-        negatives = torch.randint_like(band.targets, self.model.shape.items)
+        negatives = self.warm_items[torch.randint_like(band.targets, len(self.warm_items))]
         touched = torch.cat([band.batch.items, band.targets], dim=1)
         untouched = (negatives[..., None] != touched[:, None]).all(-1)
         positive, negative = self._logits(encoding, torch.stack([band.targets, negatives], dim=-1)).unbind(-1)

@@ -55,7 +55,7 @@ class Worker:
     def fitting(self, recipe: Recipe, fold: Fold, cache: Location | None = None, until: int | None = None) -> Fitting:
         """`until` is the time before which the events to learn from end."""
         sessions = fold.train if until is None else fold.train.keeping(fold.train.events.times < until)
-        return Fitting(recipe, fold.catalogue.shape, sessions, self.device, cache)
+        return Fitting(recipe, fold.catalogue, sessions, self.device, cache)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class TeamWorker(Worker):
         sample = before(fold.train)
         left_out = len(fold.train.targets()) - len(sample.targets())
         feed = partial(Streamed, chunks, catalogue.popularity, fold.targets - left_out)
-        return Fitting(recipe, catalogue.shape, sample, self.device, feed=feed)
+        return Fitting(recipe, catalogue, sample, self.device, feed=feed)
 
 
 def local_queue() -> Queue:

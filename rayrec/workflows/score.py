@@ -15,38 +15,49 @@ from rayrec.data.rows import Rows
 from rayrec.data.sessions import Histories
 from rayrec.data.shards import Shards
 from rayrec.recommender import Recommender
-from rayrec.retrieval.filters import Filter
+from rayrec.request import Ranking, Request
 from rayrec.storage import Location
 
 SESSIONS_PER_TASK = 10_000
 
 
 class Scorer:
-    def __init__(
-        self, bundle: Location, shards: Shards, k: int, exclude_seen: bool | None, unavailable: list[str]
-    ) -> None:
+    """`request` has the length, rules and fields of every list."""
+
+    def __init__(self, bundle: Location, shards: Shards, request: Request, unavailable: list[str]) -> None:
         torch.set_num_threads(1)
-        self.recommender, self.shards, self.k = Recommender(bundle), shards, k
+        self.recommender, self.shards, self.request = Recommender(bundle), shards, request
         self.recommender.leave_out(unavailable)
-        self.rule = Filter(self.recommender.bundle.exclude_seen if exclude_seen is None else exclude_seen)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         sessions = self.shards.in_terms_of(Rows.of([(0, rows)]), self.recommender.bundle.catalogue)
         starts, stops = sessions.offsets[:-1], sessions.offsets[1:]
         whole = Histories(sessions.events, starts, stops, sessions.users, sessions.events.times[stops - 1])
         histories = self.recommender.bundle.catalogue.context.visible(whole)
-        items, scores = zip(*self.recommender.top_items(histories, self.rule, [self.k] * len(rows)), strict=True)
-        answers = {"items": pa.array(items, pa.list_(pa.string())), "scores": pa.array(scores, pa.list_(pa.float32()))}
-        return pa.table(
-            {"session": rows["session"], "user": rows["user"], **answers, "fallback": histories.lengths == 0}
-        )
+        rankings = self.recommender.answering.rank_histories(histories, [self.request] * len(rows))
+        return pa.table({"session": rows["session"], "user": rows["user"], **self._columns(rankings)})
+
+    def _columns(self, rankings: list[Ranking]) -> dict[str, pa.Array]:
+        columns = {
+            "items": pa.array([one.ids for one in rankings], pa.list_(pa.string())),
+            "scores": pa.array([one.scores for one in rankings], pa.list_(pa.float32())),
+            "fallback": pa.array([one.answer.fallback for one in rankings]),
+        }
+        details = {"because": pa.list_(pa.string())} if self.request.explain else {}
+        if self.request.fields:
+            attributes = self.recommender.bundle.catalogue.attributes
+            details["fields"] = pa.struct({name: attributes.type_of(name) for name in self.request.fields})
+        for name, kind in details.items():
+            values = [[getattr(item, name) for item in one.answer.items] for one in rankings]
+            columns[name] = pa.array(values, pa.list_(kind))
+        return columns
 
 
 def _read(files: dict[str, np.ndarray], shards: Shards) -> pa.Table:
     return shards.read_file(files["name"][0])
 
 
-def score_log(bundle: Location, shards: Shards, output: Location, k: int, exclude_seen: bool | None) -> None:
+def score_log(bundle: Location, shards: Shards, output: Location, request: Request) -> None:
     """One row for each session. On a disk, the folder appears only once it is whole."""
     aside = output if output.scheme else output.parent / f".{output.name}-{uuid.uuid4().hex[:8]}"
     with ray_session():
@@ -61,7 +72,7 @@ def score_log(bundle: Location, shards: Shards, output: Location, k: int, exclud
         )
         scored = blocks.map_batches(
             Scorer,
-            fn_constructor_args=(bundle, shards, k, exclude_seen, unavailable_for(bundle)),
+            fn_constructor_args=(bundle, shards, request, unavailable_for(bundle)),
             batch_size=None,
             batch_format="pyarrow",
             compute=scorers,

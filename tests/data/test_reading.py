@@ -15,7 +15,7 @@ from rayrec.cluster.session import environment
 from rayrec.config.data import DataConfig
 from rayrec.data.preparation.blocks import checksum, collapse_repeats
 from rayrec.data.preparation.sessionize import sessionize
-from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.item_table import ItemTable
 from rayrec.data.reading.log import Log
 from rayrec.errors import InputError
 

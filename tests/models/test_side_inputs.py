@@ -76,10 +76,10 @@ def test_trials_share_a_pretraining_and_keep_it_frozen(embedding, tmp_path):
     recipes = [
         small_recipe("gesp", embedding=embedding, train_lr=lr, item_dropout=lr, train_epochs=1) for lr in (0.01, 0.1)
     ]
-    first, second = (next(iter(Fitting(recipe, fold.catalogue.shape, fold.train, CPU, cache))) for recipe in recipes)
+    first, second = (next(iter(Fitting(recipe, fold.catalogue, fold.train, CPU, cache))) for recipe in recipes)
     assert first.items.weight.equal(second.items.weight)
     assert len(cache.children()) == 1
-    Fitting(small_recipe("gesp", embedding=embedding, hops=1), fold.catalogue.shape, fold.train, CPU, cache)
+    Fitting(small_recipe("gesp", embedding=embedding, hops=1), fold.catalogue, fold.train, CPU, cache)
     assert len(cache.children()) == 2
 
 

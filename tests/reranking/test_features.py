@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rayrec.models.counts import REACH
 from rayrec.pipeline import Pipeline
-from rayrec.reranking.features import FEATURE_NAMES
+from rayrec.reranking.features import BASIC_FEATURES
 from rayrec.reranking.network import Reranker
 from rayrec.retrieval.filters import Filter
 from tests.logs import fitted, fold_of, histories_of, scores_of, sessions_of, small_recipe
@@ -144,8 +144,8 @@ def test_every_feature_is_its_plain_version(pipeline, clicks):
         assert len(set(shortlist)) == len(shortlist)
         assert set(history) <= set(shortlist)
         expected = list(plain_features(history, shortlist, scores[query], pipeline.model.host_vectors()))
-        assert expected[0].keys() == set(FEATURE_NAMES)
-        for name, found in zip(FEATURE_NAMES, table[lists.queries == query].T, strict=True):
+        assert expected[0].keys() == set(BASIC_FEATURES)
+        for name, found in zip(BASIC_FEATURES, table[lists.queries == query].T, strict=True):
             tolerance = 0.03 if "cosine" in name else 1e-4  # directions are kept in bytes
             np.testing.assert_allclose(found, [one[name] for one in expected], atol=tolerance, err_msg=name)
 
@@ -160,8 +160,9 @@ def test_features_never_depend_on_the_target_or_later_events(pipeline):
 
 
 def test_a_reranker_reads_the_features_that_it_names():
-    reranker, table = Reranker(["votes", "model_rank"]), torch.rand(5, len(FEATURE_NAMES))
+    reranker = Reranker(["votes", "model_rank"])
+    table = torch.rand(5, len(reranker.computed))
     reranker.mean, reranker.deviation = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 4.0])
-    votes, rank, score = (table[:, FEATURE_NAMES.index(name)] for name in ("votes", "model_rank", "model_score"))
+    votes, rank, score = (table[:, reranker.computed.index(name)] for name in ("votes", "model_rank", "model_score"))
     expected = reranker.network(torch.stack([(votes - 1) / 3, (rank - 2) / 4], dim=1))[:, 0] + score / 2
     torch.testing.assert_close(reranker(table), expected)

@@ -110,9 +110,9 @@ def test_row_adam_is_torchs_sparse_adam():
 )
 def test_a_restored_trainer_ends_with_the_same_weights(name, settings):
     fold, recipe = fold_of(sessions_of(walks(20)), items=40), small_recipe(name, **settings)
-    whole = Fitting(recipe, fold.catalogue.shape, fold.train)
+    whole = Fitting(recipe, fold.catalogue, fold.train)
     saved = [safetensors.torch.save(whole.trainer.state_dict()) for _ in whole]
-    resumed = Fitting(recipe, fold.catalogue.shape, fold.train)
+    resumed = Fitting(recipe, fold.catalogue, fold.train)
     resumed.trainer.load_state_dict(safetensors.torch.load(saved[0]))
     assert len(list(resumed)) == 2
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0, equal_nan=True)

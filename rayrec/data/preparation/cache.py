@@ -15,7 +15,7 @@ from rayrec.data.preparation.inspection import Read
 from rayrec.data.preparation.sweep import SHARDS, SPARE_ENTRIES, remove_folder, sweep
 from rayrec.data.preparation.writing import write_shards
 from rayrec.data.reading.files import Found, content_digest, files_below
-from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.item_table import ItemTable
 from rayrec.data.reading.log import Log
 from rayrec.data.shards import Shards
 from rayrec.errors import InputError
@@ -23,7 +23,7 @@ from rayrec.formats import FORMAT, read_document
 from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
-READER_VERSION = 2  # raise it whenever the same files and settings would give other shards
+READER_VERSION = 3  # raise it whenever the same files and settings would give other shards
 EVENTS_PER_SHARD = 2_500_000
 SPLIT_ADVICE = {
     "temporal": "The log needs more sessions, or other data.valid_share and data.test_share.",

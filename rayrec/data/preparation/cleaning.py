@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrec.data.preparation import blocks, splits
+from rayrec.data.preparation.attributes import logged_attributes
 from rayrec.data.preparation.blocks import TEST, TRAIN, VALID, Mark, Step
 from rayrec.data.preparation.inspection import Inspected
 from rayrec.data.preparation.reasons import REASONS
 from rayrec.data.preparation.sessionize import sessionize
 from rayrec.data.preparation.ties import Ties, shuffle_ties
-from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.item_table import ItemTable
 from rayrec.data.rows import events_of, lengths_of
 from rayrec.data.sessions import SECOND
 from rayrec.errors import InputError
@@ -63,7 +64,10 @@ class Cleaning:
         self.dropped, self.events = counts.dropped.copy(), counts.rows - counts.dropped.total()
         self.block_count, self.bots, self.longest, self.shuffled = -(-counts.rows // events_per_shard), 0, 0, False
         self._require_events()
-        self.sessions = inspected.rows.grouped("key", self.block_count)
+        self.logged_attributes, rows = logged_attributes(self.log, inspected.rows), inspected.rows
+        if self.log.attributes:
+            rows = rows.map(partial(pa.Table.drop_columns, columns="attributes"))
+        self.sessions = rows.grouped("key", self.block_count)
         idle = round(self.config.idle_minutes * 60 * SECOND) if self.log.cuts_when_idle else None
         self.apply(
             partial(sessionize, idle=idle, item_table=item_table, user_before_login=self.config.user_before_login)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.items import Items
 from rayrec.data.preparation.cleaning import Cleaning
 from rayrec.data.preparation.reasons import REASONS
 from rayrec.data.reading.columns import plain
@@ -87,3 +88,17 @@ def unlisted_items(count: int) -> Iterator[Finding]:
     if count:
         text = f"{count:,} of the log's items are not in the item table."
         yield Finding(kind="unlisted_items", count=count, text=text, setting="data.item_columns.id")
+
+
+def attributes(items: Items) -> Iterator[Finding]:
+    kinds, encoder = items.attributes.kinds, items.attributes.encoder
+    learned = encoder.kinds if encoder else {}
+    if learned:
+        text = f"Models learn from {', '.join(f'{name} ({kind})' for name, kind in learned.items()):.300}."
+        yield Finding(kind="attributes", count=len(learned), text=text, setting="data.item_attributes")
+    if others := [name for name in kinds if name not in learned]:
+        text = f"Requests can filter by {', '.join(others):.300}, which models do not learn from."
+        yield Finding(kind="unlearned_attributes", count=len(others), text=text, setting="data.item_attributes")
+    if count := len(items.attributes.unavailable):
+        text = f"{count:,} items are marked as unavailable. They are tested, and never served."
+        yield Finding(kind="unavailable", count=count, text=text, setting="data.item_columns.available")

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrec.data.preparation.blocks import BLOCK_EVENT, BLOCK_SCHEMA, Mark, codes, mix
-from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.item_table import ItemTable
 
 
 def sessionize(rows: pa.Table, idle: int | None, item_table: ItemTable | None, user_before_login: bool) -> pa.Table:

@@ -11,15 +11,17 @@ import pyarrow.parquet as pq
 
 from rayrec.cluster.session import require_visible
 from rayrec.data.context import Context
+from rayrec.data.items import Items
 from rayrec.data.preparation import blocks, findings
+from rayrec.data.preparation.attributes import described_items
 from rayrec.data.preparation.blocks import Blocks, Mark
 from rayrec.data.preparation.cleaning import Cleaning
 from rayrec.data.preparation.inspection import Read, inspect, refuse_two_spellings
-from rayrec.data.reading.items import ItemTable
+from rayrec.data.reading.item_table import ItemTable
 from rayrec.data.reading.log import Log
 from rayrec.data.rows import EVENT, SCHEMA, events_of, lengths_of
 from rayrec.data.sessions import offsets_of
-from rayrec.data.shards import PARTS, Part, ShardSummary
+from rayrec.data.shards import PARTS, Part, ShardSummary, write_items
 from rayrec.errors import InputError
 from rayrec.storage import Location
 
@@ -47,6 +49,10 @@ def write_shards(
     cleaning = _cleaned(log, test, item_table, events_per_shard, read)
     items = cleaning.item_counts()["item"]
     unlisted = _count_unlisted(items, item_table) if item_table and config.items_path else 0
+    described = Items.none()
+    if config.infer_columns and (item_table or log.attributes):
+        trained_on = cleaning.item_counts(up_to=blocks.TRAIN)["item"].combine_chunks()
+        described = described_items(log, item_table, cleaning.logged_attributes, items.combine_chunks(), trained_on)
     spans = _spans(cleaning.sessions)
     is_strict = cleaning.timed and config.split_by != "sessions" and config.split != "leave_one_out" and not test
     asked_from = _ends_before(spans) if is_strict else {}
@@ -76,10 +82,12 @@ def write_shards(
             *findings.similar_ids(items),
             *findings.unused_orders(cleaning),
             *findings.unlisted_items(unlisted),
+            *findings.attributes(described),
         ],
-        fingerprint=f"{sum(block.checksum for block in written) % 2**64:016x}",
+        fingerprint=f"{(sum(block.checksum for block in written) + described.digest()) % 2**64:016x}",
         split_fingerprint=f"{sum(block.split_checksum for block in written) % 2**64:016x}",
         files={part: [block.files[part] for block in written if part in block.files] for part in PARTS},
+        **write_items(described, attempt),
     )
 
 
@@ -102,8 +110,8 @@ def _cleaned(log: Log, test: Log | None, item_table: ItemTable | None, events_pe
 
 
 def _count_unlisted(items: pa.ChunkedArray, item_table: ItemTable) -> int:
-    if (count := item_table.count_missing(items)) == len(items):
-        ours, theirs = (pc.min(ids).as_py() for ids in (items, item_table.rows["item"]))
+    if (count := item_table.positions(items.combine_chunks()).null_count) == len(items):
+        ours, theirs = (pc.min(ids).as_py() for ids in (items, item_table.ids))
         raise InputError(
             f"data.items_path: no id of the item table is in the log. It has {theirs!r:.60}, and the log {ours!r:.60}. "
             "Choose another column with data.item_columns.id, or respell the log's with data.expressions.item."

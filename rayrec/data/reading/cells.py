@@ -37,7 +37,7 @@ class Typing:
     period: tuple[int, int] | None = None  # outside which a time is a stray
     guests: tuple[str, ...] = ()
 
-    def query(self, columns: Mapping[Role, str]) -> str:
+    def query(self, columns: Mapping[Role, str], has_attributes: bool) -> str:
         """`columns` has the file's name for each role."""
         config, key = self.config, self.key
         ids = ", ".join(f'{id_sql(role, config)} AS "{role}"' for role in ID_ROLES if role in columns)
@@ -55,6 +55,7 @@ class Typing:
                 FROM (SELECT *, {NUMBER} FROM (SELECT * REPLACE ({ids}){absent} FROM rows)))
             SELECT coalesce(key, '') AS key, {"known_user" if "user" in columns else "known_visitor"} AS "user", item,
                 typed_time AS time, typed_price AS price, typed_order AS "order", detail, row, _line,
+                {"attributes," * has_attributes}
                 coalesce(_fault || {literal(f". {MEND}")}, CASE {self._faults(columns)} END) AS fault,
                 CASE WHEN _fault IS NOT NULL THEN 'unreadable'
                     WHEN blank THEN 'empty_row'

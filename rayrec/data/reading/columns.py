@@ -27,6 +27,13 @@ LIKELY_NAMES: dict[Role, str] = {
     "quantity": "quantity qty lineitemquantity itemquantity",
     "order": "addtocartorder linenumber lineno hitnumber",
 }
+# Columns that describe an item, by the name that they get. An earlier name wins.
+ATTRIBUTE_NAMES = {
+    "title": "title producttitle itemtitle productname itemname lineitemname movietitle name description",
+    "category": "category productcategory itemcategory categoryname categorycode producttype categoryid",
+    "brand": "brand productbrand itembrand brandname vendor brandid",
+    "available": "available isavailable availability instock",
+}
 
 
 def plain(name: str) -> str:
@@ -45,6 +52,24 @@ def candidates(names: Sequence[str], role: Role, config: DataConfig, beside: str
     found = next(filter(None, (_named(names, [name]) for name in likely)), [])
     nested = [name for name in names if "." in name and (role == "item" or name.rpartition(".")[0] == beside)]
     return found or [name for name in nested if plain(name.rpartition(".")[2]) in usual + likely]
+
+
+def first_named(names: Sequence[str], wanted: Sequence[str]) -> str | None:
+    return next((name for one in wanted for name in _named(names, [one])), None)
+
+
+def attribute_columns(names: Sequence[str], config: DataConfig) -> dict[str, str]:
+    """A log's title, category and brand, and any other of its columns that `data.item_attributes` names."""
+    if not config.infer_columns:
+        return {}
+    wanted = {role: ATTRIBUTE_NAMES[role].split() for role in ("title", "category", "brand")}
+    wanted["title"].remove("name")  # which in a log is the customer's, the order's or the event's
+    if config.item_columns.title is not None and not config.items_path:
+        wanted["title"] = [plain(config.item_columns.title)]
+    found = {role: first_named(names, spellings) for role, spellings in wanted.items()}
+    named = (first_named(names, [plain(one)]) for one in config.item_attributes or ())
+    found |= {name: name for name in named if name and name not in found.values()}
+    return {role: name for role, name in found.items() if name}
 
 
 def is_inferred(name: str, role: Role, config: DataConfig) -> bool:

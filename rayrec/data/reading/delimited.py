@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rayrec.config.data import DataConfig
-from rayrec.data.reading.columns import ROLES, candidates
+from rayrec.data.reading.columns import ROLES, candidates, plain
 from rayrec.data.reading.containers import Content
 from rayrec.errors import InputError
 
@@ -27,7 +27,8 @@ class Delimited:
         self.content, self.encoding = content, config.encoding
 
         def known(cells: list[str]) -> int:
-            return sum(bool(candidates(cells, role, config)) for role in ROLES)
+            roles = sum(bool(candidates(cells, role, config)) for role in ROLES)
+            return roles or int("id" in map(plain, cells))  # as an item table may begin
 
         def evidence(choice: tuple[int, str]) -> tuple[int, ...]:
             cells, is_usual = _cells(head[choice[0]], choice[1]), choice[1] != " "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rayrec.config.data import NO_VALUE, DataConfig, Role
-from rayrec.data.reading.columns import ROLES, candidates, is_inferred, plain
+from rayrec.data.reading.columns import ROLES, attribute_columns, candidates, is_inferred, plain
 from rayrec.data.reading.formats import Table, explained
 from rayrec.data.reading.sql import listed, quoted, sql
 from rayrec.errors import InputError, unknown
@@ -21,6 +21,7 @@ class Layout:
     values: dict[Role, str]  # as SQL
     details: list[str]  # the columns that tell two events of one item and time apart
     used: list[str]
+    attributes: dict[str, str]  # the columns that describe the item
 
 
 def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role] = ROLES) -> Layout:
@@ -45,11 +46,13 @@ def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role]
     values = {role: quoted(name) for role, name in columns.items()}
     details = candidates(names, "event", config) + found.get("quantity", [])
     user_sql = " ".join([config.where or "", *config.expressions.values()]).casefold()
-    used = [name for name in names if name in (*columns.values(), *details, day) or name.casefold() in user_sql]
+    attributes = attribute_columns([name for name in names if name not in columns.values()], config)
+    needed = (*columns.values(), *details, *attributes.values(), day)
+    used = [name for name in names if name in needed or name.casefold() in user_sql]
     if day:
         columns["time"] = f"{day} + {columns['time']}"
         values["time"] = f"regexp_replace({quoted(day)}, {MIDNIGHT}, '') || ' ' || {values['time']}"
-    return Layout(columns | config.expressions, values | config.expressions, details, used)
+    return Layout(columns | config.expressions, values | config.expressions, details, used, attributes)
 
 
 def _suits(tables: Sequence[Table], name: str, role: Role, config: DataConfig) -> bool:

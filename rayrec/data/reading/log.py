@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrec.config.data import DataConfig, Role
-from rayrec.data.reading.cells import Typing
+from rayrec.data.reading.cells import EMPTY, Typing
 from rayrec.data.reading.columns import ROLES, missing
 from rayrec.data.reading.files import Found, find_files
 from rayrec.data.reading.formats import Partitioned, Table, explained, open_tables
@@ -31,10 +31,14 @@ class Source:
     layout: Layout
     where: str | None = None
 
-    def texts(self, first_row: int = 0) -> Iterator[pa.Table]:
-        """A text column for each role, `wanted` for `data.where`, and `row`, which alone tells the order."""
+    def texts(self, first_row: int = 0, attributes: Collection[str] = ()) -> Iterator[pa.Table]:
+        """A text column for each role, `wanted` for `data.where`, `attributes`, and `row`, which tells the order."""
         layout = self.layout
         roles = ", ".join(f'CAST({value} AS VARCHAR) AS "{role}"' for role, value in layout.values.items())
+        if attributes:
+            cells = (quoted(layout.attributes[name]) if name in layout.attributes else "NULL" for name in attributes)
+            values = (f"if(trim({cell}) IN {EMPTY}, NULL, trim({cell}))" for cell in cells)
+            roles += f", [{', '.join(values)}] AS attributes"
         blank = " AND ".join(f"coalesce({quoted(name)}, '') = ''" for name in layout.used)
         detail = f"hash({', '.join(map(quoted, layout.details))}) % 65521" if layout.details else "0"
         query = f"""SELECT {roles}, coalesce({self.where or "true"}, false) AS wanted, {blank} AS blank,
@@ -79,6 +83,11 @@ class Log:
         return self.sources[0].layout.columns
 
     @property
+    def attributes(self) -> dict[str, str]:
+        """The log's own name for each column that describes the item."""
+        return self.sources[0].layout.attributes
+
+    @property
     def unused_columns(self) -> list[str]:
         return [name for name in self.sources[0].table.names if name not in self.sources[0].layout.used]
 
@@ -96,13 +105,17 @@ class Log:
         return self.key != "session" and not self.cuts_when_idle
 
     def events(self, index: int, files_before: int = 0) -> Iterator[pa.Table]:
-        """Source number `index` as rows of key, user, item, time, price, order, detail, row and `dropped`."""
+        """Source number `index` as rows of key, user, item, time, price, order, detail, row and `dropped`.
+
+        A log that describes its items has `attributes` too.
+        """
         source = self.sources[index]
-        return (self._typed(source, texts) for texts in source.texts(first_row=(files_before + index) << ROW_BITS))
+        first_row = (files_before + index) << ROW_BITS
+        return (self._typed(source, texts) for texts in source.texts(first_row, self.attributes))
 
     def _typed(self, source: Source, texts: pa.Table) -> pa.Table:
         with explained(source.table.content):
-            events = sql(self.typing.query(source.layout.columns), texts)
+            events = sql(self.typing.query(source.layout.columns, "attributes" in texts.column_names), texts)
         unreadable = events.filter(pc.equal(events["dropped"], "unreadable"))
         if len(unreadable) and not self.config.allow_bad_rows:
             first = unreadable.sort_by("_line")

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayrec.config.data import DataConfig
-from rayrec.data.reading.columns import candidates, plain
+from rayrec.data.reading.columns import ROLES, candidates, plain
 from rayrec.data.reading.containers import Content
 from rayrec.data.reading.delimited import numbered, read_text
 from rayrec.data.reading.sql import literal, quoted, sql
@@ -38,6 +38,10 @@ class Fields:
         holders = [path for path, inner in lists.items() if candidates(list(inner), "item", config)]
         self.holder = holders[0] if holders else ()
         self.inner = lists[self.holder] if holders else {}
+        for path, kind in leaves.items():  # such as an item's tags, which become `a|b`
+            has_role = any(candidates([".".join(path)], role, config) for role in ROLES)
+            if kind == ["VARCHAR"] and path != self.holder and not has_role:
+                self.outer[".".join(path)] = path, kind
         self.names = list(self.outer | self.inner)
 
     def roots(self, names: Sequence[str]) -> list[str]:
@@ -50,7 +54,9 @@ class Fields:
         for name in names:
             source, (path, kind) = ("entry", self.inner[name]) if name in self.inner else ("record", self.outer[name])
             text = f"CAST({_field(source, path)} AS VARCHAR)"
-            if kind == "DOUBLE":  # pandas turns whole-number ids into floats as soon as one is missing
+            if isinstance(kind, list):
+                text = f"array_to_string({_field(source, path)}, '|')"
+            elif kind == "DOUBLE":  # pandas turns whole-number ids into floats as soon as one is missing
                 text = rf"nullif(regexp_replace({text}, '\.0$', ''), 'nan')"
             columns.append(f"{text} AS {quoted(name)}")
         if not self.inner.keys().isdisjoint(names):

@@ -18,6 +18,7 @@ from rayrec.models.counts import AFTER, BEFORE, Neighbours, Occurrences, Stored,
 class Popular(Model):
     """The most clicked items, whatever the session."""
 
+    per_item = {"clicks": 0.0}
     clicks: Tensor
 
     def __init__(self, config: Config, shape: Shape) -> None:

@@ -1,0 +1,140 @@
+"""From the item table and the log's own columns to typed attributes, and the choice of those to learn from."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayrec.config.data import DataConfig
+from rayrec.data.attributes import AVAILABLE, PRICE, TITLE, Attributes, as_decimals
+from rayrec.data.catalogue import Vocabulary
+from rayrec.data.items import Items
+from rayrec.data.preparation.blocks import Blocks
+from rayrec.data.reading.columns import plain
+from rayrec.data.reading.item_table import ItemTable
+from rayrec.data.reading.log import Log
+from rayrec.data.reading.sql import sql
+from rayrec.data.text import Kind
+from rayrec.errors import unknown
+
+LABEL_ENDINGS = ("id", "code", "category", "categories", "brand", "type", "colour", "color", "group", "genre", "tags")
+NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?$"  # a leading zero or more digits make it a code
+DATE_OR_LINK = r"^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|^https?://"
+FORMATTED_NUMBER = r"^[-\d\p{Sc}\p{Z}.,%']+$"
+ONE_ASCII_WORD = r"^[!-{]+$"
+SAMPLE = 20_000
+
+
+def logged_attributes(log: Log, rows: Blocks) -> pa.Table | None:
+    """Each item's first and newest value of each attribute in the log's own columns."""
+    if not log.attributes:
+        return None
+    cells = f"""SELECT item, unnest(attributes) AS value, unnest(range({len(log.attributes)})) AS attribute,
+        [coalesce(time, 0), row] AS moment FROM rows WHERE dropped IS NULL"""
+    of_block = f"""SELECT item, attribute, min(entry) AS first, max(entry) AS newest
+        FROM (SELECT *, struct_pack(moment, value) AS entry FROM ({cells})) WHERE value IS NOT NULL GROUP BY ALL"""
+    merged = "SELECT item, attribute, min(first) AS first, max(newest) AS newest FROM rows GROUP BY ALL"
+    found = reduce(lambda *both: sql(merged, pa.concat_tables(both)), rows.survey(lambda block: sql(of_block, block)))
+    return sql("SELECT item, attribute, first['value'] AS first, newest['value'] AS newest FROM rows", found)
+
+
+def described_items(
+    log: Log, table: ItemTable | None, logged: pa.Table | None, clicked: pa.Array, trained_on: pa.Array
+) -> Items:
+    """The table's items, spelled as the log spells them, and those that the log describes.
+
+    A title that changes in the log must not reach an earlier query, so a log that is split is learned by first titles.
+    """
+    listed = _spelled_as(clicked, table) if table else clicked[:0]
+    ids = Vocabulary.of(pa.chunked_array([listed, *(logged["item"].sort().chunks if logged else [])], pa.string()))
+    if not len(ids):
+        return Items.none()
+    is_listed = np.arange(len(ids)) < len(listed)
+    from_table = _padded(table.columns, len(ids)) if table else {}
+    first, newest = (_typed(_from_log(log, logged, ids, when) | from_table) for when in ("first", "newest"))
+    is_known = is_listed | (Vocabulary.of(trained_on).encode(ids.ids) >= 0)
+    names = {name: name for name in first.kinds} | log.attributes | (table.names if table else {})
+    learned = {name: first.kinds[name] for name in _learned(first, names, log.config)}
+    to_learn = Items(ids, is_listed, newest if log.config.split == "none" else first)
+    encoded = to_learn.encoded(learned, log.config.text_encoder, is_known)
+    shown = newest if newest.kinds == first.kinds else to_learn.attributes
+    return replace(encoded, attributes=replace(encoded.attributes, columns=shown.columns, kinds=shown.kinds))
+
+
+def _spelled_as(clicked: pa.Array, table: ItemTable) -> pa.Array:
+    spellings = pc.index_in(pa.array(np.arange(len(table.ids), dtype=np.int32)), table.positions(clicked))
+    return pc.if_else(pc.is_in(table.ids, clicked), table.ids, pc.coalesce(clicked.take(spellings), table.ids))
+
+
+def _padded(columns: Mapping[str, pa.Array], size: int) -> dict[str, pa.Array]:
+    return {name: pa.concat_arrays([one, pa.nulls(size - len(one), one.type)]) for name, one in columns.items()}
+
+
+def _from_log(log: Log, logged: pa.Table | None, ids: Vocabulary, when: str) -> dict[str, pa.Array]:
+    columns = {}
+    for index, name in enumerate(log.attributes):
+        assert logged is not None
+        own = logged.filter(pc.equal(logged["attribute"], index))
+        columns[name] = own[when].take(pc.index_in(ids.ids, own["item"].cast(ids.ids.type))).combine_chunks()
+    return columns
+
+
+def _typed(columns: Mapping[str, pa.Array]) -> Attributes:
+    attributes = Attributes.none(len(next(iter(columns.values()), ())))
+    for name, values in columns.items():
+        if (kind := _kind_of(name, values)) == "number":
+            values = as_decimals(values)
+        attributes = attributes.with_column(name, kind, values)
+    return attributes
+
+
+def _kind_of(name: str, values: pa.Array) -> Kind:
+    if name == TITLE:
+        return "text"
+    if pa.types.is_floating(values.type):
+        return "number"
+    if name == AVAILABLE or _is_label(name):
+        return "category"
+    if _share_like(values, NUMBER, len(values)) == 1:
+        return "number"
+    is_prose = _distinct_share(values) > 0.5 and _share_like(values, r"\|") < 0.5
+    return "text" if is_prose else "category"
+
+
+def _learned(attributes: Attributes, names: Mapping[str, str], config: DataConfig) -> list[str]:
+    """`names` has the files' name for each attribute."""
+    if config.item_attributes is None:
+        return [name for name, values in attributes.columns.items() if _describes(name, attributes.kinds[name], values)]
+    by_name = {plain(spelling): name for name in attributes.kinds for spelling in (names[name], name)}
+    for name in config.item_attributes:
+        if plain(name) not in by_name:
+            raise unknown("column in data.item_attributes", name, attributes.kinds)
+    return list(dict.fromkeys(by_name[plain(name)] for name in config.item_attributes))
+
+
+def _describes(name: str, kind: Kind, values: pa.Array) -> bool:
+    """Whether it tells what an item is. A count or a date may tell its future instead, and a code tells nothing."""
+    if name in (TITLE, PRICE):
+        return values.null_count < len(values)
+    if kind == "number" or name == AVAILABLE or values.null_count == len(values):
+        return False
+    is_code = _distinct_share(values) > 0.9 and _share_like(values, ONE_ASCII_WORD) > 0.9
+    is_figure = not _is_label(name) and _share_like(values, FORMATTED_NUMBER) > 0.5
+    return not (is_code or is_figure or _share_like(values, DATE_OR_LINK) > 0.5)
+
+
+def _is_label(name: str) -> bool:
+    """Whether a column's name shows that even its numbers are codes."""
+    return plain(name).endswith(LABEL_ENDINGS) and not plain(name).endswith("paid")
+
+
+def _share_like(values: pa.Array, pattern: str, most: int = SAMPLE) -> float:
+    return pc.mean(pc.match_substring_regex(values.drop_null()[:most], pattern)).as_py() or 0
+
+
+def _distinct_share(values: pa.Array) -> float:
+    sample = values.drop_null()[:SAMPLE]
+    return len(pc.unique(sample)) / max(len(sample), 1)

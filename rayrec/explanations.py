@@ -1,0 +1,44 @@
+"""Which of a history's items put each recommended item in its list."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from rayrec.data.sessions import Histories, offsets_of
+from rayrec.models.base import Network
+from rayrec.models.counts import newest_distinct
+from rayrec.pipeline import Pipeline
+
+EXAMINED, NAMED, WINDOW = 10, 3, 200
+MIN_SHARE = 0.25  # of the strongest reason's effect
+
+
+@torch.inference_mode()
+def reasons(pipeline: Pipeline, history: Histories, listed: np.ndarray) -> list[np.ndarray]:
+    """For each listed item, those of the newest items without which the model would score it lowest.
+
+    An item that is listed only for its popularity has none.
+    """
+    if not history.lengths[0]:
+        return [listed[:0]] * len(listed)
+    events = history.events[max(history.starts[0], history.stops[0] - WINDOW) : history.stops[0]]
+    recent = newest_distinct(events.items, EXAMINED)
+    removed = np.append(-1, recent if len(recent) > 1 else recent[:0])
+    variants, places = np.nonzero(events.items != removed[:, None])
+    offsets = offsets_of(np.bincount(variants))
+    repeated = history[np.zeros(len(removed), int)]
+    scores = pipeline.model.scores(replace(repeated, events=events[places], starts=offsets[:-1], stops=offsets[1:]))
+    is_network = isinstance(pipeline.model, Network)
+    own = (scores.catalogue.log_softmax(1) if is_network else scores.catalogue)[:, listed].cpu().numpy()
+    effects = own[0] - own[1:] if len(recent) > 1 else np.ones((1, len(listed)))
+    is_repeat = recent[:, None] == listed
+    effects = np.where(is_repeat, np.maximum(effects.max(0), 0) + 1e-6, effects)
+    if not is_network:  # a count owes an item nothing unless it falls without it
+        effects[:, own[0] <= 0] = 0
+    return [_strongest(recent, column, always=is_network) for column in effects.T]
+
+
+def _strongest(items: np.ndarray, effects: np.ndarray, always: bool) -> np.ndarray:
+    order = np.argsort(-effects, kind="stable")[:NAMED]
+    return items[order[: max(np.count_nonzero(effects[order] > MIN_SHARE * max(effects.max(), 0)), always)]]

@@ -1,0 +1,35 @@
+"""A view of a fitted model that scores items by how like the history's items they are."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayrec.data.batch import Batch
+from rayrec.data.sessions import Histories
+from rayrec.models.base import Model, Network, Scores
+from rayrec.models.tables import unit
+
+MAX_ITEMS = 100
+
+
+class Similarity(Model):
+    """The cosine between an item's vector and the mean direction of the history's."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network.config, network.shape)
+        self.network, self.knows = network, network.knows
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.device
+
+    def scores(self, histories: Histories) -> Scores:
+        batch = Batch.of(histories, np.arange(min(histories.lengths.max(), MAX_ITEMS))[None], self.device)
+        direction = unit((unit(self.network.items(batch.items)) * batch.mask[..., None]).sum(1))
+        return Scores(self.network.product(direction).mul_(self._inverse_lengths))
+
+    @cached_property
+    def _inverse_lengths(self) -> Tensor:
+        return self.network.items.catalogue().norm(dim=1).clamp(min=1e-6).reciprocal()

@@ -1,0 +1,105 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rayrec.data.extending import extended
+from rayrec.data.reading.item_table import read_item_rows
+from rayrec.errors import InputError
+from tests.data.prepared import finding
+from tests.items.shop import KINDS, event_log, item_table
+
+SMALL = event_log(100)
+
+
+def values(shards, item, *names):
+    items = shards.items()
+    return list(items.attributes.values(items.ids.look_up([item]), names)[0].values())
+
+
+def test_text_categories_and_price_are_learned_but_no_count_date_link_or_code(described):
+    table = item_table()
+    table["category_id"] = table.index // 22
+    table["external"] = [f"B00{number:X}ZZ" for number in table.index]
+    table["last_sold"] = [f"2024-01-{number % 28 + 1:02}" for number in table.index]
+    table["revenue"] = [f"${number % 9},000" for number in table.index]
+    table["image"] = [f"https://shop.example/{number % 9} a.png" for number in table.index]
+    shards = described(SMALL, table)
+    assert shards.summary.attributes == ["price", "title", "brand", "tags", "category_id"]
+    assert "units_sold" in finding(shards, "unlearned_attributes").text
+    assert values(shards, "p12", "price", "external", "category_id", "available") == [3.04, "B00CZZ", "0", True]
+
+
+def test_attributes_can_be_named(described):
+    assert described(SMALL, item_table(), item_attributes=["Name", "UNITS_SOLD"]).summary.attributes == [
+        "title",
+        "units_sold",
+    ]
+    with pytest.raises(InputError, match="Did you mean 'brand'"):
+        described(SMALL, item_table(), item_attributes=["brnd"])
+
+
+def test_listed_items_with_no_events_join_the_catalogue_only_if_something_is_learned(described, fold):
+    assert np.count_nonzero(fold.catalogue.popularity == 0) == 20
+    assert described(SMALL, item_table(), item_attributes=[]).fold("valid").catalogue.popularity.all()
+
+
+def test_a_table_of_float_ids_describes_a_log_of_whole_ones(described):
+    table, events = item_table().assign(sku=lambda rows: rows.index.astype(float)), SMALL.replace({"p": ""}, regex=True)
+    catalogue = described(events, table).fold("valid").catalogue
+    assert len(catalogue.items) == len(table)
+    assert catalogue.attributes.vectors.any(1).all()
+
+
+def test_a_logs_own_titles_tell_training_nothing_of_the_test(described):
+    events = SMALL.merge(item_table().rename(columns={"sku": "item", "Name": "Description"})[["item", "Description"]])
+    changed, in_test = events.copy(), events["session"] >= 90
+    changed.loc[in_test, "Description"] = "renamed mug"
+    changed.loc[changed.index[-1], "item"] = "novelty"
+    one, other = described(events), described(changed)
+    before, after = one.fold("valid").catalogue, other.fold("valid").catalogue
+    assert one.summary.attributes == ["title"]
+    assert before.items.ids == after.items.ids
+    assert np.array_equal(before.attributes.vectors, after.attributes.vectors)
+    assert values(other, changed["item"].iloc[-2], "title") == ["renamed mug"]
+
+
+def test_a_window_keeps_the_titles_that_only_the_earlier_log_has(described):
+    events = event_log(120).assign(title=lambda rows: "old thing " + rows["item"])
+    window = events[events["session"] >= 100].assign(title="new thing")
+    both, _ = extended(described(events[events["session"] < 100], split="none"), described(window, split="none"), False)
+    only_earlier = min(set(events["item"]) - set(window["item"]))
+    assert values(both, only_earlier, "title") == [f"old thing {only_earlier}"]
+    assert values(both, window["item"].iloc[0], "title") == ["new thing"]
+    assert both.fold(None).catalogue.attributes.vectors.any(1).all()
+
+
+def test_a_changed_table_is_another_log(described):
+    tables = (item_table(), item_table()[::-1], item_table().assign(available="yes"))
+    same, reordered, changed = (described(SMALL, table).summary.fingerprint for table in tables)
+    assert same == reordered != changed
+
+
+@pytest.mark.parametrize("kinds", [KINDS, "马克杯 台灯 帐篷 外套 小说 自行车 沙发 鼓 风筝 花瓶".split()])  # noqa: SIM905
+def test_titles_that_share_a_word_are_alike_with_or_without_spaces(described, kinds):
+    table = item_table(kinds)[["sku", "Name"]]
+    if kinds != KINDS:
+        table["Name"] = [f"{'红蓝旧'[n % 3]}色{kinds[n // 22]}{'一二三四五六七'[n % 7]}号" for n in table.index]
+    vectors = described(SMALL, table).items().attributes.vectors / 127
+    cosines, kind = vectors @ vectors.T, table.index.to_numpy() // 22
+    assert cosines[kind[:, None] == kind].mean() > cosines[kind[:, None] != kind].mean() + 0.2
+
+
+def test_formats_give_the_same_rows(tmp_path):
+    rows = [{"id": "007", "title": 'A "B"; <i>c</i>', "tags": ["x", "y", "z"], "price": 3.04, "in_stock": 0}]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    pd.DataFrame(rows).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame(rows).assign(tags="x|y|z").to_csv(tmp_path / "a.csv", index=False, sep=";")
+    expected = [{"id": "007", "title": rows[0]["title"], "tags": "x|y|z", "price": 3.04, "available": "false"}]
+    assert [read_item_rows(str(file)) for file in tmp_path.iterdir()] == [expected] * 3
+
+
+def test_a_flag_that_is_neither_true_nor_false_is_refused(described):
+    with pytest.raises(InputError, match=r"column 'available'.*'soon'"):
+        described(SMALL, item_table().assign(available="soon"))
