@@ -11,12 +11,13 @@ def run(bench):
     words = [f"{key}={value}" for key, value in bench.values("yoochoose_100k").items()]
     bench.shards("yoochoose_100k")
 
-    def train():
+    def train(*more):
         began = time.perf_counter()
-        command = [sys.executable, "-m", "rayrec", "train", "sr_ian", f"name=busy-{time.time_ns()}", *words]
+        command = [sys.executable, "-m", "rayrec", "train", "sr_ian", f"name=busy-{time.time_ns()}", *words, *more]
         subprocess.run([*command, "train.mixed_precision=false"], check=True, capture_output=True)
         return time.perf_counter() - began
 
+    train("train.epochs=1")  # Numba compiles on first use, which would count as idle time and flatter the ratio
     idle = train()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
         try:

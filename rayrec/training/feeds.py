@@ -80,23 +80,28 @@ class Streamed:
         """The mean of the dense gradients, and all workers' rows."""
         if self.workers == 1:
             return gradients
-        if self.row_counts is None:  # the same for all of a chunk's steps, so it is read back only in the first
-            counts = torch.tensor([[len(table.ids) for table in gradients.tables]])
-            self.row_counts = self._gathered(counts).amax(0).tolist() if gradients.tables else []
         dense = torch.cat(
             [gradient.flatten() for gradient in gradients.dense] or [self.model.items.weight.new_zeros(1)]
         )
         dist.all_reduce(dense.div_(self.workers))
         parts = dense.split([gradient.numel() for gradient in gradients.dense] or 1)
-        tables = [
-            # A row of zeros changes nothing, so it fills up the shorter lists.
-            RowGradients(
-                self._gathered(torch.cat([ids, ids[:1].expand(count - len(ids))])),
-                self._gathered(F.pad(rows, (0, 0, 0, count - len(rows)))),
-            )
-            for (ids, rows), count in zip(gradients.tables, self.row_counts, strict=True)
-        ]
+        tables = self._all_rows(gradients.tables) if gradients.tables else []
         return Gradients([part.view_as(own) for part, own in zip(parts, gradients.dense, strict=False)], tables)
+
+    def _all_rows(self, tables: list[RowGradients]) -> list[RowGradients]:
+        if self.model.device.type == "cpu":  # where sending a row costs more than a shape that changes at every step
+            tables, self.row_counts = list(map(_without_repeats, tables)), None
+        if self.row_counts is None:  # on a GPU, the same for all of a chunk's steps, so it is read back only once
+            self.row_counts = self._gathered(torch.tensor([[len(table.ids) for table in tables]])).amax(0).tolist()
+        return [self._exchanged(table, count) for table, count in zip(tables, self.row_counts, strict=True)]
+
+    def _exchanged(self, table: RowGradients, count: int) -> RowGradients:
+        """`count` rows from each worker. One message holds them and their ids' bits, since each message is a wait."""
+        missing, width = count - len(table.ids), table.rows.shape[1]
+        # A row of zeros changes nothing, so it fills up the shorter lists.
+        ids, rows = torch.cat([table.ids, table.ids[:1].expand(missing)]), F.pad(table.rows, (0, 0, 0, missing))
+        message = self._gathered(torch.cat([rows, ids[:, None].view(rows.dtype)], dim=1))
+        return RowGradients(message[:, width:].contiguous().view(ids.dtype).flatten(), message[:, :width])
 
     def _agreed_steps(self, sessions: Sessions) -> int:
         """The chunks' share of the epoch's steps, but no more than every worker has sessions to fill."""
@@ -110,3 +115,8 @@ class Streamed:
         own = own.to(self.model.device)
         dist.all_gather_into_tensor(joined := own.new_empty(self.workers * len(own), *own.shape[1:]), own)
         return joined
+
+
+def _without_repeats(table: RowGradients) -> RowGradients:
+    ids, places = table.ids.unique(return_inverse=True)
+    return RowGradients(ids, table.rows.new_zeros(len(ids), *table.rows.shape[1:]).index_add_(0, places, table.rows))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from queue import Empty
 from typing import Any, TypeVar
 
 import numpy as np
@@ -112,19 +111,16 @@ def on_team(
         worker = TeamWorker(device, settings, ray.train.get_dataset_shard("sessions"), sessions_per_chunk)
         for result in work(worker):
             if worker.leads:
-                results.put(result)
+                results.put([result])
             if not worker.broadcast(worker.leads and go_on.get()):
                 return
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
         training = thread.submit(_trainer(in_worker, demand, settings, _stream(shards, held_out), folder).fit)
+        training.add_done_callback(lambda _: results.put([]))
         try:
-            while not training.done():
-                try:
-                    result = results.get(timeout=0.2)
-                except Empty:
-                    continue
-                yield result
+            while wrapped := results.get():
+                yield wrapped[0]
                 go_on.put(True)
         finally:
             go_on.put(False)
