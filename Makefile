@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/python serve/demo.py
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 test-slow: install
 	$(BIN)/pytest -m slow

@@ -5,7 +5,7 @@ from benchmarks.common import report
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
 ALONE = {"rerank.enabled": False}
 AS_EXPORTED = {"data.ties": "rows", "data.duplicates": "keep", "data.split_by": "sessions"}
-PROCEDURE = {"train.epochs": 6}  # for all four benchmarks, with the reranker
+PROCEDURE = {"train.epochs": 6}  # for every log, with the reranker
 CASES = {
     "diginetica": ("diginetica", "sr_ian", PROCEDURE),
     "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),
@@ -18,9 +18,8 @@ CASES = {
     "flida": ("amazon_beauty", "flida", ALONE | PAPER_PROTOCOL | {"model.dim": 128}),
     **{name: ("diginetica", name, ALONE | {"train.epochs": 3}) for name in ("narm", "stamp", "sr_gnn")},
     **{
-        f"{log}{suffix}": (log, "pg_dsasr", ALONE | AS_EXPORTED | {"model.price": not suffix, "train.epochs": 3})
-        for log in ("online_retail", "eshop_clothing_2008")
-        for suffix in ("", "-P")
+        case: ("eshop_clothing_2008", "pg_dsasr", ALONE | AS_EXPORTED | {"model.price": price, "train.epochs": 3})
+        for case, price in (("eshop_clothing_2008", True), ("eshop_clothing_2008-P", False))
     },
 }
 SHOWN = ("recall@20", "mrr@20", "recall@10", "ndcg@10")

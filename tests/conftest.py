@@ -12,11 +12,21 @@ HOME = tempfile.TemporaryDirectory(prefix="rr", dir="/tmp", ignore_cleanup_error
 Path(HOME.name, "ray_bootstrap_config.yaml").write_text("{}")
 os.environ |= PRIVATE_ENVIRONMENT | {"HOME": HOME.name, "RAY_TMPDIR": HOME.name, "AWS_EC2_METADATA_DISABLED": "true"}
 os.environ |= {"RAYREC_STORAGE": f"{HOME.name}/runs", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(16).hex()}
-for name in ("RAY_ADDRESS", "RAYREC_API_KEY"):
+os.environ |= {"AWS_ACCESS_KEY_ID": "tests", "AWS_SECRET_ACCESS_KEY": "tests"}  # SeaweedFS makes these its one account
+os.environ |= {"RAY_worker_niceness": "0"}  # or the tests that run beside Ray's would starve its workers
+for name in ("RAY_ADDRESS", "RAYREC_API_KEY", "AWS_SESSION_TOKEN"):
     os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under pytest-xdist, one process runs all the tests that need the head. They take longest, so they start first."""
+    items.sort(key=lambda item: "head" not in item.fixturenames)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("head" if "head" in item.fixturenames else item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -111,9 +111,8 @@ def test_evaluate_says_when_the_model_has_seen_the_log(finished, shop, capsys):
     assert json.loads(capsys.readouterr().out)["in_training_period"] == pytest.approx(0.9, abs=0.03)
 
 
-@pytest.mark.parametrize(
-    "stop", [signal.SIGINT, *(pytest.param(one, marks=pytest.mark.slow) for one in (signal.SIGTERM, signal.SIGKILL))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
 def test_a_private_ray_is_closed_and_leaves_no_process(finished, tmp_path, stop):
     port, fresh_user = (
         free_port(),

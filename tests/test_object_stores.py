@@ -26,7 +26,7 @@ def start_s3(folder):
         pytest.skip("SeaweedFS is not installed")
     ports = {name: free_port() for name in ("master.port", "volume.port", "filer.port", "s3.port")}
     ports |= {f"{name}.grpc": free_port() for name in ports}
-    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-master.telemetry=false"]
+    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}", "-master.telemetry=false", "-s3.port.iceberg=0"]
     options += ["-master.volumeSizeLimitMB=64", "-volume.max=100", *(f"-{name}={port}" for name, port in ports.items())]
     query = f"endpoint_override=127.0.0.1:{ports['s3.port']}&scheme=http&region=us-east-1&allow_bucket_creation=true"
     return ["weed", "server", "-s3", *options], ports["s3.port"], f"s3://shop?{query}"

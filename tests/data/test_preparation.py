@@ -16,7 +16,7 @@ from rayrec.data.reading.frames import as_path
 from rayrec.data.shards import PARTS, Shards
 from rayrec.errors import InputError
 from rayrec.storage import Location
-from tests.data.prepared import checked, contents
+from tests.data.prepared import WithoutRay, checked, contents
 from tests.processes import background, command, environment, wait_for
 
 pytestmark = pytest.mark.usefixtures("head")
@@ -93,7 +93,8 @@ def test_shards_equal_a_plain_reference(tmp_path, seed, settings):
     if settings["split"] == "last_days" and "filter_on" in settings:
         settings = settings | {"filter_on": "all", "known_items_only": True}
     rows = random_rows(seed)
-    shards = prepare(write(tmp_path / "log.csv", rows), events_per_shard=200, duplicates="keep", **settings)
+    kind = Preparation if settings == PROTOCOLS[-1] else WithoutRay  # each of Ray's shuffles takes seconds to start
+    shards = checked(write(tmp_path / "log.csv", rows), kind=kind, duplicates="keep", **settings).shards(200)
     expected = reference(rows, **settings)
     assert contents(shards) == expected
     assert shards.summary.events + sum(shards.summary.dropped.values()) == len(rows)
@@ -135,7 +136,7 @@ def test_a_given_split_is_taken_as_it_is(tmp_path):
 def test_a_users_given_test_continues_their_training_events_across_shards(tmp_path):
     (tmp_path / "train.csv").write_text("user,item\n" + "".join(f"u{n // 3},i{n * 7 % 11}\n" for n in range(90)))
     (tmp_path / "test.csv").write_text("user,item\n" + "".join(f"u{user},i{user % 11}\n" for user in range(30)))
-    shards = prepare(tmp_path / "train.csv", events_per_shard=40, test_path=tmp_path / "test.csv")
+    shards = checked(tmp_path / "train.csv", test_path=tmp_path / "test.csv").shards(40)
     assert shards.fold("test").held_out.histories.lengths.tolist() == [3] * 30
 
 
