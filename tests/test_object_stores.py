@@ -46,7 +46,7 @@ def root(request, tmp_path_factory):
         yield Location.of(folder)
         return
     words, port, uri = {"s3": start_s3, "gcs": start_gcs}[request.param](folder)
-    with background(words, cwd=folder):
+    with (folder / "server.log").open("w") as log, background(words, cwd=folder, stderr=log):
         wait_for(lambda: listens(port))
         bucket = Location.of(uri)
         if bucket.info().type == fs.FileType.NotFound:
@@ -74,7 +74,8 @@ def test_search_resume_refresh_and_serve(root, head, shop, tmp_path, monkeypatch
     assert rayrec_command([*words, "model.pretrain_epochs=1", f"search.trials={trials}"]) == 0
     assert len(run.records()) == trials
     assert all(record in run.records() for record in before)
-    assert not (run.folder / "scratch").children()
+    scratch = fs.FileSelector((run.folder / "scratch").path, allow_not_found=True, recursive=True)
+    assert not [info for info in root.filesystem.get_file_info(scratch) if info.is_file]  # SeaweedFS keeps folders
 
     app = f"on-{root.scheme or 'disk'}"
     served = ["deploy=true", f"serve.port={head.http_port}", f"serve.app={app}", f"serve.route=/{app}"]
