@@ -21,4 +21,5 @@ def claim_device(cpus: float, choice: str) -> torch.device:
 
 
 def node_name() -> str:
-    return ray.get_runtime_context().get_node_id()[:8]
+    """The end of the node's id. Those that Ray's local autoscaler gives out all begin alike."""
+    return ray.get_runtime_context().get_node_id()[-8:]

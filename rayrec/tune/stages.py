@@ -39,7 +39,7 @@ def run_stage(name: str, work: Callable[[Worker], T], settings: Settings, shards
 
 
 def _attempt(name: str, work: Callable[[Worker], T], settings: Settings, shards: Shards, held_out: Part | None) -> T:
-    demand, messages = demand_for(settings.resources, jobs=1), local_queue()
+    demand = demand_for(settings.resources, jobs=1)
 
     def in_worker(worker: Worker) -> Iterator[T]:
         require_visible(shards.folder / "manifest.json")
@@ -58,12 +58,13 @@ def _attempt(name: str, work: Callable[[Worker], T], settings: Settings, shards:
     function, own = (in_team, Demand(0, 0)) if settings.resources.workers else (alone, demand)
     # A process that has used a GPU keeps its memory, so it is not reused.
     options = {"num_cpus": own.cpus, "num_gpus": own.gpus, "max_calls": int(own.gpus > 0), "max_retries": 0}
-    task = ray.remote(**options)(function).options(name=name).remote()
-    try:
-        _relay(messages, task, Wait(f"{demand} to be free", settings.resources.wait_s))
-        return ray.get(task)
-    finally:
-        ray.cancel(task, force=True)
+    with local_queue() as messages:
+        task = ray.remote(**options)(function).options(name=name).remote()
+        try:
+            _relay(messages, task, Wait(f"{demand} to be free", settings.resources.wait_s))
+            return ray.get(task)
+        finally:
+            ray.cancel(task, force=True)
 
 
 def _relay(messages: Any, task: ray.ObjectRef, wait: Wait) -> None:

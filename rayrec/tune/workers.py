@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -93,17 +94,21 @@ class TeamWorker(Worker):
         return Fitting(recipe, catalogue, sample, self.device, feed=feed)
 
 
-def local_queue() -> Queue:
-    """A queue on this node, and outside any placement group."""
+@contextmanager
+def local_queue() -> Iterator[Queue]:
+    """A queue on this node, and outside any placement group. Ray would keep its process until the job ends."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return Queue(actor_options={"num_cpus": 0, "label_selector": here, "scheduling_strategy": "DEFAULT"})
+    queue = Queue(actor_options={"num_cpus": 0, "label_selector": here, "scheduling_strategy": "DEFAULT"})
+    try:
+        yield queue
+    finally:
+        queue.shutdown(force=True)
 
 
 def on_team(
     work: Callable[[Worker], Iterator[T]], demand: Demand, settings: Settings, shards: Shards, held_out: Part | None
 ) -> Generator[T, None, None]:
     """What the leader's `work` yields, while the parts before `held_out` are streamed. Closing this ends the work."""
-    results, go_on = local_queue(), local_queue()
     sessions_per_chunk = max(EVENTS_PER_CHUNK * shards.summary.sessions // shards.summary.events, 1)
 
     def in_worker() -> None:
@@ -115,7 +120,12 @@ def on_team(
             if not worker.broadcast(worker.leads and go_on.get()):
                 return
 
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+    with (
+        local_queue() as results,
+        local_queue() as go_on,
+        tempfile.TemporaryDirectory() as folder,
+        ThreadPoolExecutor(1) as thread,
+    ):
         training = thread.submit(_trainer(in_worker, demand, settings, _stream(shards, held_out), folder).fit)
         training.add_done_callback(lambda _: results.put([]))
         try:
@@ -124,8 +134,6 @@ def on_team(
                 go_on.put(True)
         finally:
             go_on.put(False)
-    for queue in (results, go_on):
-        queue.shutdown(force=True)
     if failures := getattr(training.exception(), "worker_failures", None):
         raise next(iter(failures.values()))
     training.result()

@@ -14,13 +14,14 @@ from rayrec.storage import Location
 from tests.processes import background, listens, ray_job, wait_for
 
 HEAD = Path(__file__).parents[3] / "shared" / "tools" / "autoscaling-head"
-DASHBOARD = "http://127.0.0.1:8265"
+DASHBOARD, HEAD_NAME = "http://127.0.0.1:8265", "fff00000"
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HEAD.exists(), reason="the autoscaling head is not here")]
 
 
 @contextlib.contextmanager
 def cluster(script, storage):
     wait_for(lambda: not listens(8265) and not listens(6379))
+    script = script.replace("idle_timeout_minutes: 0.5", "idle_timeout_minutes: 0.2")
     with background(["bash", "-c", script], RAY_ADDRESS=None, RAYREC_STORAGE=str(storage)) as head:
         wait_for(lambda: listens(8265))
         yield head
@@ -44,14 +45,15 @@ def test_a_search_gets_gpu_workers_survives_the_loss_of_one_and_lets_them_go(tmp
         assert not workers()
         log = job("-m", "rayrec.tune", "sr_ian", "resources.device=cpu")
         run = Run(Location.of(wait_for(lambda: list(tmp_path.glob("sr_ian-*")))[0]))
-        wait_for(lambda: len({record.node for record in run.records()}) == 2, seconds=900)
+        wait_for(lambda: len({record.node for record in run.records()}) == 2 or len(run.records()) == 24, seconds=900)
+        assert len({record.node for record in run.records()}) == 2, log()
         raylets = [one for one in psutil.Process(head.pid).children(recursive=True) if one.name() == "raylet"]
         max(raylets, key=psutil.Process.create_time).kill()
         printed, summary = log(), run.summary()
         assert "Waiting for nodes with 1 CPUs and 0.25 GPUs" in printed
         assert (summary["status"], summary["trials"]["failed"], len(run.records())) == ("finished", 0, 24), printed
-        assert "ffffffff" not in {record.node for record in run.records()}  # the head's id
-        assert summary["node"] != "ffffffff"
+        assert HEAD_NAME not in {record.node for record in run.records()}
+        assert summary["node"] != HEAD_NAME
         assert summary["device"] == "cpu"
 
         if not torch.cuda.is_available():
