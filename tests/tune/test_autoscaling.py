@@ -60,12 +60,13 @@ def test_a_search_gets_gpu_workers_survives_the_loss_of_one_and_lets_them_go(tmp
             assert "cannot use it" in job("-m", "rayrec.train", "popular")()
         wait_for(lambda: not workers(), seconds=300)
 
-        # Each process has its own folder behind /proc/self/cwd, as each node has its own disk. The head is alone now.
-        late = ["train", "popular", "resources.device=cpu", "storage=/proc/self/cwd/runs"]
+        # Each process has its own folder behind /proc/self/cwd, as each node has its own disk. The head is alone now,
+        # and has the shards already.
+        late = ["train", "popular", "resources.device=cpu", "storage=/proc/self/cwd", "name=late"]
         script = f"import os; from rayrec.commands import run; os.chdir({str(tmp_path)!r}); run({late!r})"
         (tmp_path / "late.py").write_text(script)
-        assert "cannot see /proc/self/cwd/runs" in job(tmp_path / "late.py")()
-        assert not list(tmp_path.glob("runs/*/trials/*"))
+        assert "cannot see /proc/self/cwd/late" in job(tmp_path / "late.py")()
+        assert not list(tmp_path.glob("late/trials/*"))
 
 
 def test_a_cluster_with_no_gpu_type_starts_on_its_cpus_and_refuses_to_wait_for_gpus(tmp_path):
