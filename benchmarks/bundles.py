@@ -29,7 +29,16 @@ def diginetica_bundles(bench):
         ids = Vocabulary(pa.array(np.arange(10**6).astype(str)))
         bundles["sr_ian, a million items"] = _untrained(
             "sr_ian",
-            Catalogue(ids, fold.catalogue.users, np.ones(10**6), Shape(10**6), 0, Context(), Attributes.none(10**6)),
+            Catalogue(
+                ids,
+                fold.catalogue.users,
+                np.ones(10**6),
+                Shape(10**6),
+                0,
+                Context(),
+                Attributes.none(10**6),
+                np.ones(10**6),
+            ),
         )
     for name, bundle in bundles.items():
         bundle.save(Location.of(bench.storage / "timed" / name))

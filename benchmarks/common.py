@@ -42,8 +42,9 @@ class Bench:
         values = self.values(log) | settings
         return rayrec.fit(values.pop("data.path"), model, values)
 
-    def shards(self, log):
-        return Preparation.check(settings_from(self.values(log)).data, Location.of(self.storage)).shards()
+    def shards(self, log, settings=None):
+        data = settings_from(self.values(log) | (settings or {})).data
+        return Preparation.check(data, Location.of(self.storage)).shards()
 
     def fold(self, log, queries=10**9):
         """Train and validation. The peers take no unknown target and no empty history, so neither side does."""
@@ -83,6 +84,7 @@ def trainer_of(fold, name, pins, device=CPU):
     """A model's default recipe, ready for its first step, with no pre-training."""
     recipe = Space.load(name, Settings(), pins).default
     model = recipe.build(fold.catalogue.shape)
+    model.describe(fold.catalogue)
     model.observe(fold.train)
     trainer = Trainer(model, InMemory(fold.train, model.to(device), recipe.train.batch_size), recipe.train, seed=0)
     trainer.begin_epoch()

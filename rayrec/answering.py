@@ -8,12 +8,14 @@ from itertools import compress
 import numpy as np
 
 from rayrec.artifacts.bundle import Bundle
+from rayrec.data.event_types import DEFAULT
+from rayrec.data.forgotten import Digests
 from rayrec.data.schema import VALUE_FIELDS, Events
 from rayrec.data.sessions import UNKNOWN, Histories, offsets_of
 from rayrec.explanations import reasons
 from rayrec.models.base import Network
 from rayrec.models.similarity import Similarity
-from rayrec.pipeline import Pipeline
+from rayrec.pipeline import Pipeline, Route
 from rayrec.request import DetailedItem, Range, Ranking, Recommendation, Request, microseconds
 from rayrec.retrieval.filters import Filter
 from rayrec.retrieval.rules import Between, Rules, penalties_outside
@@ -29,10 +31,19 @@ class Answering:
     bundle: Bundle
     version: str
     left_out: Sequence[str] = ()
+    forgotten: Digests = Digests()
 
     @cached_property
     def unavailable(self) -> np.ndarray:
         return np.union1d(self.known(self.left_out), self.bundle.catalogue.attributes.unavailable)
+
+    def leaving_out(self, items: Sequence[str], users: Digests) -> "Answering":
+        """It shares this one's indices, which take a while to build."""
+        other = replace(self, left_out=items, forgotten=users)
+        vars(other).update(
+            {name: vars(self)[name] for name in ("_pipeline", "_similarity", "_rules") if name in vars(self)}
+        )
+        return other
 
     def rank(self, requests: Sequence[Request], similar: bool = False) -> list[Ranking]:
         if not requests:
@@ -62,11 +73,13 @@ class Answering:
             filters = [replace(rule, exclude_seen=True) for rule in filters]
         ks = [request.k * (DEPTH_FOR_CAPS if request.max_per else 1) for request in requests]
         lists, rankings = self._top_items(pipeline, histories, filters, ks), []
-        for row, (request, rule, length) in enumerate(zip(requests, filters, histories.lengths.tolist(), strict=True)):
+        for row, (request, rule, route) in enumerate(
+            zip(requests, filters, pipeline.routes(histories).tolist(), strict=True)
+        ):
             items, scores = lists[row]
             if request.max_per:
                 items, scores = self._capped(pipeline, histories[row : row + 1], request, rule, lists[row])
-            answer = Recommendation([], [], not length, self.bundle.recipe.name, self.version)
+            answer = Recommendation([], [], route == Route.TRENDING, self.bundle.recipe.name, self.version)
             ranking = Ranking(self.bundle.catalogue.items.decode(items), scores.tolist(), answer)
             if request.candidates and rule.candidates is not None and len(rule.candidates) < len(request.candidates):
                 answer.unknown_candidates.extend(self._unknown(request.candidates))
@@ -79,6 +92,18 @@ class Answering:
         for name in (*(request.max_per or ()), *(request.fields or ())):
             self.bundle.catalogue.attributes.named(name)
         self._conditions(request)
+        self._types_of(request)
+        self.asked_by([request])
+
+    def asked_by(self, requests: Sequence[Request]) -> np.ndarray | None:
+        if not any(request.target for request in requests):
+            return None
+        types = self.bundle.catalogue.context.types
+        places = np.array([types.place(request.target) if request.target else -1 for request in requests])
+        return np.where(places < 0, DEFAULT, types.asking_for(places))
+
+    def users(self, ids: Sequence[str | None]) -> np.ndarray:
+        return self.bundle.catalogue.users.look_up(["" if not one or one in self.forgotten else one for one in ids]) + 1
 
     def filter_of(self, request: Request) -> Filter:
         return Filter(
@@ -170,10 +195,20 @@ class Answering:
             nows.append(now or (own[-1] if own else after_training))
         items = catalogue.items.look_up([item for request in requests for item in request.items])
         values = {name: _values(requests, name) for name in VALUE_FIELDS}
-        events = Events(items, np.array(times, dtype=np.int64), **values)
+        types = np.array([place for request in requests for place in self._types_of(request)], np.int8)
+        events = Events(items, np.array(times, dtype=np.int64), types=types, **values)
         offsets = offsets_of(np.array([len(request.items) for request in requests]))
-        users = catalogue.users.look_up([request.user or "" for request in requests]) + 1
-        return Histories(events, offsets[:-1], offsets[1:], users, np.array(nows))
+        users = self.users([request.user for request in requests])
+        return Histories(events, offsets[:-1], offsets[1:], users, np.array(nows), self.asked_by(requests))
+
+    def _types_of(self, request: Request) -> list[int]:
+        """A model of a log with no types takes every event for a click."""
+        types = self.bundle.catalogue.context.types
+        return (
+            list(map(types.place, request.events))
+            if request.events and types.names
+            else [types.usual] * len(request.items)
+        )
 
     def _unknown(self, ids: list[str]) -> list[str]:
         """The distinct ids that the model lacks."""

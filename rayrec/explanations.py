@@ -8,7 +8,7 @@ import torch
 from rayrec.data.sessions import Histories, offsets_of
 from rayrec.models.base import Network
 from rayrec.models.counts import newest_distinct
-from rayrec.pipeline import Pipeline
+from rayrec.pipeline import Pipeline, Route
 
 EXAMINED, NAMED, WINDOW = 10, 3, 200
 MIN_SHARE = 0.25  # of the strongest reason's effect
@@ -18,10 +18,20 @@ MIN_SHARE = 0.25  # of the strongest reason's effect
 def reasons(pipeline: Pipeline, history: Histories, listed: np.ndarray) -> list[np.ndarray]:
     """For each listed item, those of the newest items without which the model would score it lowest.
 
-    An item that is listed only for its popularity has none.
+    An item that is listed only for its popularity has none. In a list from no clicks, a user's own is its own reason.
     """
-    if not history.lengths[0]:
+    route, reranker = pipeline.routes(history)[0], pipeline.reranker
+    if route == Route.TRENDING:
         return [listed[:0]] * len(listed)
+    if route != Route.FIRST or reranker is None:
+        return _by_removal(pipeline, history, listed)
+    earlier = reranker.earlier_events(history)
+    is_own = np.isin(listed, earlier.events.items[earlier.starts[0] : earlier.stops[0]])
+    others = _by_removal(pipeline, earlier, listed)
+    return [listed[place : place + 1] if own else others[place] for place, own in enumerate(is_own)]
+
+
+def _by_removal(pipeline: Pipeline, history: Histories, listed: np.ndarray) -> list[np.ndarray]:
     events = history.events[max(history.starts[0], history.stops[0] - WINDOW) : history.stops[0]]
     recent = newest_distinct(events.items, EXAMINED)
     removed = np.append(-1, recent if len(recent) > 1 else recent[:0])

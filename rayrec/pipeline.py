@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +20,13 @@ from rayrec.retrieval.filters import Filter, seen_items
 LENGTH_BANDS = 4  # a batch that would fit one chunk is still split, or its short histories are mostly padding
 
 
+class Route(IntEnum):
+    TRENDING = 0  # nothing is known of the session or the user
+    FIRST = 1  # from the user's earlier sessions
+    MODEL = 2
+    RERANKED = 3
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """A query's filter is applied last, so leaving items out never reorders the rest."""
@@ -27,18 +35,31 @@ class Pipeline:
     popularity: np.ndarray
     reranker: Reranker | None = None
     learned_unseen: bool = False  # the second stages were validated on shortlists without the history's items
+    trending: np.ndarray | None = None  # what a stranger is shown, if not what is popular
 
     @cached_property
     def retriever(self) -> ExactRetriever:
-        return ExactRetriever(self.model, self.popularity)
+        return ExactRetriever(self.model, self.popularity, self.trending)
 
     def rank(
         self, histories: Histories, k: int, filters: Filter | Sequence[Filter], unavailable: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, Candidates]]:
         """Chunks of (row numbers, their best `k` items)."""
-        histories = self.readable(histories)
-        for rows, own_filters in self.chunks(histories, filters):
-            yield rows, self._rank(histories[rows], min(k, len(self.popularity)), own_filters, unavailable)
+        histories, k = self.readable(histories), min(k, len(self.popularity))
+        routes = self.routes(histories)
+        for rows, own_filters in self.chunks(histories, filters, routes):
+            yield rows, self._rank(histories[rows], k, own_filters, unavailable, Route(routes[rows[0]]))
+
+    def routes(self, histories: Histories) -> np.ndarray:
+        """How each of some readable histories is answered."""
+        reranker, has_events = self.reranker, histories.lengths > 0
+        routes = np.where(has_events, Route.RERANKED if reranker and reranker.reorders else Route.MODEL, Route.TRENDING)
+        if reranker and reranker.first and not has_events.all():
+            routes[~has_events & (reranker.earlier_events(histories).lengths > 0)] = Route.FIRST
+        if histories.asked is not None:  # the reranker has learned the target types alone
+            is_learned = np.array([True, *self.model.types.is_target])[histories.asked]
+            routes[has_events & ~is_learned] = Route.MODEL
+        return routes
 
     def readable(self, histories: Histories) -> Histories:
         """Without the catalogue's items that have no events, unless the model knows them by their attributes."""
@@ -46,13 +67,12 @@ class Pipeline:
         return histories if knows is None else histories.keeping(knows[histories.events.items])
 
     def chunks(
-        self, histories: Histories, filters: Filter | Sequence[Filter]
+        self, histories: Histories, filters: Filter | Sequence[Filter], routes: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, list[Filter]]]:
-        """Row numbers and their filters, in an order that keeps padding small, with the empty histories apart."""
+        """Row numbers and their filters, in an order that keeps padding small, with each route apart."""
         order = np.argsort(histories.lengths, kind="stable")
         size = min(self.retriever.rows_per_chunk, max(len(order) // LENGTH_BANDS, USUAL_BATCH))
-        empty = np.count_nonzero(histories.lengths == 0)
-        for part in (order[:empty], order[empty:]):
+        for part in [order] if routes is None else [order[routes[order] == one] for one in set(routes.tolist())]:
             for start in range(0, len(part), size):
                 rows = part[start : start + size]
                 yield rows, [filters] * len(rows) if isinstance(filters, Filter) else [filters[row] for row in rows]
@@ -64,15 +84,19 @@ class Pipeline:
         return retrieval, self._head(retrieval, histories, count, filters)
 
     @torch.inference_mode()
-    def _rank(self, histories: Histories, k: int, filters: list[Filter], unavailable: np.ndarray | None) -> Candidates:
-        is_known = histories.lengths.any()
-        retrieval = self.retriever(histories) if is_known else self.retriever.popular(len(histories))
-        if not is_known or (retrieval.rescore is None and self.reranker is None):
+    def _rank(
+        self, histories: Histories, k: int, filters: list[Filter], unavailable: np.ndarray | None, route: Route
+    ) -> Candidates:
+        reranker = self.reranker if route in (Route.RERANKED, Route.FIRST) else None
+        if reranker is not None and route == Route.FIRST:
+            histories = reranker.earlier_events(histories)
+        retrieval = self.retriever.trending(len(histories)) if route == Route.TRENDING else self.retriever(histories)
+        if retrieval.rescore is None and reranker is None:
             retrieval.apply(histories, filters, unavailable)
             return _on_host(*retrieval.best(k))
-        head = self._head(retrieval, histories, max(k, FROM_MODEL) if self.reranker else k, filters)
-        if self.reranker is not None:
-            head = self._above(self.reranker.rerank(histories, head, retrieval), head)
+        head = self._head(retrieval, histories, max(k, FROM_MODEL) if reranker else k, filters)
+        if reranker is not None:
+            head = self._above(reranker.rerank(histories, head, retrieval, route == Route.FIRST), head)
         if not retrieval.apply(histories, filters, unavailable):
             return head.first(k)
         is_allowed = retrieval.scores_of(head.items).cpu().numpy() > -np.inf

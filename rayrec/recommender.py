@@ -15,6 +15,7 @@ from rayrec.artifacts.bundle import Bundle, Manifest, find_bundle
 from rayrec.artifacts.editing import with_items
 from rayrec.config.base import explain
 from rayrec.data.attributes import TITLE
+from rayrec.data.forgotten import Digests
 from rayrec.errors import InputError
 from rayrec.request import DetailedItem, Item, Ranking, Recommendation, Request
 from rayrec.storage import Location
@@ -40,10 +41,16 @@ class Recommender:
         """The names that `where`, `max_per` and `fields` take, each with its kind: text, category or number."""
         return dict(self.bundle.catalogue.attributes.kinds)
 
-    def recommend(self, items: Iterable[str | int], k: int = 10, **options: Any) -> Recommendation:
+    @property
+    def event_types(self) -> list[str]:
+        """The names that `events` and `target` take."""
+        return list(self.bundle.catalogue.context.types.names)
+
+    def recommend(self, items: Iterable[str | int] = (), k: int = 10, **options: Any) -> Recommendation:
         """The `k` likeliest next items after `items`, oldest first. `options` are the other fields of `Request`.
 
-        Unknown items are skipped and listed. With no known item the answer is the popular items.
+        Unknown items are skipped and listed. With no known item, a known `user` gets a list for their next
+        visit, and anyone else what is trending.
         """
         return self.recommend_batch([items], k, **options)[0]
 
@@ -90,7 +97,7 @@ class Recommender:
     def set_unavailable(self, items: Iterable[str | int]) -> int:
         """Replace the list of items that are left out of every answer, and return how many of them the model knows.
 
-        A list that has ids, but none of the model's, is refused. An empty one is no longer in any item's way.
+        A list that has ids, but none of the model's, is refused. An empty one clears the list.
         """
         if isinstance(items, str | bytes):
             raise InputError(f"set_unavailable takes a list of ids, such as [{items!r:.60}].")
@@ -103,7 +110,11 @@ class Recommender:
 
     def leave_out(self, ids: list[str]) -> None:
         """`set_unavailable` for a stored list, which may be all about another model's items."""
-        self.answering = replace(self.answering, left_out=ids)
+        self.answering = self.answering.leaving_out(ids, self.answering.forgotten)
+
+    def forget(self, digests: Digests) -> None:
+        """Answer these users as strangers, although the bundle was read before they were forgotten."""
+        self.answering = self.answering.leaving_out(self.answering.left_out, digests)
 
     def check(self, request: Request) -> None:
         """Raise the error that answering would, so that one request need not fail its batch."""
@@ -120,7 +131,9 @@ class Recommender:
         return self.answering.rank(requests, similar)
 
     def _first_requests(self) -> list[Request]:
-        return [Request(items=self.bundle.catalogue.items.decode(np.zeros(3, dtype=int))), Request(items=[])]
+        catalogue = self.bundle.catalogue
+        user = next(iter(catalogue.users.ids[:100].drop_null().to_pylist()), None)
+        return [Request(items=items, user=user) for items in (catalogue.items.decode(np.zeros(3, dtype=int)), [])]
 
 
 def checked(fields: Mapping[str, Any]) -> Request:

@@ -51,7 +51,9 @@ class Request(BaseModel):
         None, max_length=MAX_HISTORY, description="One for each item: Unix seconds or milliseconds, or ISO 8601."
     )
     prices: FailFastList[Price | None] | None = Field(None, max_length=MAX_HISTORY, description="One for each item.")
-    user: Id | None = None
+    events: FailFastList[Id] | None = Field(None, max_length=MAX_HISTORY, description="One type for each item.")
+    target: Id | None = Field(None, description="The type of event to predict; by default as in the run.")
+    user: Id | None = Field(None, description="With no `items`, the list is for this user's next visit.")
     session: Id | None = Field(None, description="With no `user`, what keeps a caller on one release.")
     now: datetime | None = Field(None, description="When the next click happens; by default the last timestamp.")
     exclude: FailFastList[Id] | None = Field(None, max_length=MAX_LIST, description="Never return these.")
@@ -68,7 +70,7 @@ class Request(BaseModel):
 
     @model_validator(mode="after")
     def _lists_match(self) -> Self:
-        for name, values in (("timestamps", self.timestamps), ("prices", self.prices)):
+        for name, values in (("timestamps", self.timestamps), ("prices", self.prices), ("events", self.events)):
             if values is not None and len(values) != len(self.items):
                 raise ValueError(f"{name} has {len(values)} entries, but items has {len(self.items)}.")
         if self.k > MAX_DETAILED_K and (self.max_per or self.fields or self.explain):

@@ -6,12 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.csv
 import pytest
 
+from rayrec.data.demo import demo_items
 from tests.processes import environment
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "models", "search", "serving")] + [ROOT / "README.md"]
+PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "items", "customers", "models", "search", "serving")] + [
+    ROOT / "README.md"
+]
 RELEASE = "8a80c10"
 
 
@@ -25,6 +29,7 @@ def as_released(page):
 def test_the_examples_run(head, shop, tmp_path):
     for name in ("clicks.csv", "next-week.csv"):
         shutil.copy(shop, tmp_path / name)
+    pyarrow.csv.write_csv(demo_items(), tmp_path / "products.csv")
     released = [text for page in PAGES if (text := as_released(page))]
     texts = [*(page.read_text() for page in PAGES), *released]
     examples = dict.fromkeys(

@@ -114,10 +114,10 @@ def test_unknown_items_are_skipped_and_listed(model):
 
 
 @pytest.mark.parametrize("items", [[], ["new"]])
-def test_with_nothing_known_the_answer_is_the_popular_items(model, items):
+def test_with_nothing_known_the_answer_is_the_trending_items(model, items):
     answer = model.recommend(items, k=3)
     assert answer.fallback
-    assert ids(answer) == [f"i{item}" for item in np.argsort(-model.bundle.catalogue.popularity, kind="stable")[:3]]
+    assert ids(answer) == [f"i{item}" for item in np.argsort(-model.bundle.catalogue.trending, kind="stable")[:3]]
 
 
 def test_a_session_gets_the_same_answer_alone_and_in_a_batch(model):

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, ValidationError
 from rayrec.artifacts import migrations
 from rayrec.config.plugins import missing_plugin
 from rayrec.data.attributes import Attributes, parquet_bytes
-from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.data.catalogue import Catalogue, Shape, UserVocabulary, Vocabulary
 from rayrec.data.context import Context
 from rayrec.devices import CPU
 from rayrec.errors import InputError
@@ -58,6 +58,8 @@ class Manifest(BaseModel):
     context: Context = Context()
     exclude_seen: bool
     features: list[str] | None  # those that the reranker reads, if there is one
+    first_features: list[str] | None = None  # those that it reads for a list from no clicks, if it makes one
+    reorders: bool = True  # it also changes the lists within sessions
     training: Training
     files: dict[str, str]  # SHA-256 by content: "weights.safetensors" is stored as "weights-CHECKSUM.safetensors"
     stored: Document | None = Field(None, exclude=True)  # the file as it was read, before any migration
@@ -71,7 +73,7 @@ class Manifest(BaseModel):
             raise InputError(f"{folder / MANIFEST} is not a bundle's manifest.") from None
         if not manifest.plugin and not has_model(manifest.model):
             raise InputError(f"{folder} holds the model {manifest.model!r}, which this rayrec lacks. Upgrade rayrec.")
-        if unknown := set(manifest.features or ()) - set(FEATURE_NAMES):
+        if unknown := {*(manifest.features or ()), *(manifest.first_features or ())} - set(FEATURE_NAMES):
             raise InputError(f"{folder} needs the feature {min(unknown)!r}, which this rayrec lacks. Upgrade rayrec.")
         return manifest
 
@@ -82,7 +84,8 @@ class Manifest(BaseModel):
 
     @property
     def version(self) -> str:
-        return hashlib.sha256(pydantic_core.to_json(self.document)).hexdigest()[:12]
+        """A bundle that has forgotten a user states the version that it had, which its releases know it by."""
+        return self.document.get("version") or hashlib.sha256(pydantic_core.to_json(self.document)).hexdigest()[:12]
 
     def file_name(self, content: str) -> str:
         return content.replace(".", f"-{self.files[content][:16]}.")
@@ -118,33 +121,42 @@ class Bundle:
 
     @property
     def pipeline(self) -> Pipeline:
-        return Pipeline(self.model, self.catalogue.popularity, self.reranker, self.exclude_seen)
+        return Pipeline(
+            self.model, self.catalogue.popularity, self.reranker, self.exclude_seen, self.catalogue.trending
+        )
 
     def save(self, folder: Location) -> Manifest:
-        catalogue = self.catalogue
-        user_ids = catalogue.users.ids if self.model.reads_users else catalogue.users.ids[:0]
-        contents = {
-            "weights.safetensors": _safetensors(self.model),
-            "items.parquet": _parquet(id=catalogue.items.ids, clicks=catalogue.popularity),
-            "users.parquet": _parquet(id=user_ids),
-        } | catalogue.attributes.to_files()
-        if self.reranker is not None:
-            contents["reranker.safetensors"] = _safetensors(self.reranker)
+        contents, reranker = self.contents(), self.reranker
         manifest = Manifest(
             model=self.recipe.name,
             plugin=PLUGINS[self.recipe.name].module if self.recipe.name in PLUGINS else None,
             params=self.recipe.values(),
             seed=self.recipe.seed,
-            shape=catalogue.shape,
-            last_time=catalogue.last_time,
-            context=catalogue.context,
+            shape=self.catalogue.shape,
+            last_time=self.catalogue.last_time,
+            context=self.catalogue.context,
             exclude_seen=self.exclude_seen,
-            features=self.reranker.features if self.reranker else None,
+            features=reranker.features if reranker else None,
+            first_features=reranker.first.features if reranker and reranker.first else None,
+            reorders=reranker.reorders if reranker else True,
             training=self.training,
-            files={content: hashlib.sha256(data).hexdigest() for content, data in contents.items()},
+            files=checksums(contents),
         )
         manifest.write(folder, contents)
         return manifest
+
+    def contents(self) -> dict[str, bytes]:
+        catalogue = self.catalogue
+        reads_users = self.model.reads_users or (self.reranker is not None and self.reranker.visits is not None)
+        user_ids = catalogue.users.ids if reads_users else catalogue.users.ids[:0]
+        contents = {
+            "weights.safetensors": _safetensors(self.model),
+            "items.parquet": _parquet(id=catalogue.items.ids, clicks=catalogue.popularity, trending=catalogue.trending),
+            "users.parquet": _parquet(id=user_ids),
+        } | catalogue.attributes.to_files()
+        if self.reranker is not None:
+            contents["reranker.safetensors"] = _safetensors(self.reranker)
+        return contents
 
     @classmethod
     def load(cls, folder: Location, device: torch.device = CPU) -> "Bundle":
@@ -156,13 +168,17 @@ class Bundle:
             raise missing_plugin(f"{folder} holds the model {manifest.model!r}", str(manifest.plugin))
         contents = manifest.read_files(folder)
         items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
-        item_ids, user_ids = (Vocabulary(table["id"].combine_chunks()) for table in (items, users))
+        item_ids, user_ids = Vocabulary(items["id"].combine_chunks()), UserVocabulary(users["id"].combine_chunks())
+        trending = items["trending" if "trending" in items.column_names else "clicks"].to_numpy()  # format 1 has none
         clicks, attributes = items["clicks"].to_numpy(), Attributes.from_files(contents, len(items))
         catalogue = Catalogue(
-            item_ids, user_ids, clicks, manifest.shape, manifest.last_time, manifest.context, attributes
+            item_ids, user_ids, clicks, manifest.shape, manifest.last_time, manifest.context, attributes, trending
         )
         recipe = Recipe.of(manifest.model, manifest.params, manifest.seed)
-        model, reranker = recipe.build(manifest.shape), Reranker(manifest.features) if manifest.features else None
+        model = recipe.build(manifest.shape)
+        reranker = (
+            Reranker(manifest.features, manifest.first_features, manifest.reorders) if manifest.features else None
+        )
         try:
             load_weights(model, safetensors.torch.load(contents.pop("weights.safetensors")))
             if reranker is not None:
@@ -175,6 +191,10 @@ class Bundle:
         if isinstance(model, Network):
             model.to(device)
         return cls(recipe, catalogue, model, reranker, manifest.exclude_seen, manifest.training)
+
+
+def checksums(contents: dict[str, bytes]) -> dict[str, str]:
+    return {content: hashlib.sha256(data).hexdigest() for content, data in contents.items()}
 
 
 def copy_bundle(source: Location, target: Location) -> None:

@@ -1,16 +1,25 @@
-"""Changing a bundle's items with no training."""
+"""Changing a bundle's items and users with no training."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import torch
 
-from rayrec.artifacts.bundle import Bundle
-from rayrec.data.catalogue import Catalogue
+from rayrec.artifacts.bundle import Bundle, Manifest, checksums
+from rayrec.data.catalogue import Catalogue, Vocabulary
+from rayrec.data.forgotten import Digests
+from rayrec.devices import CPU
 from rayrec.errors import InputError
-from rayrec.models.base import load_weights
+from rayrec.models.base import Network, load_weights
 from rayrec.models.growing import with_more_items
+from rayrec.models.side_inputs import EarlierSessions
+from rayrec.reranking.network import Reranker
+from rayrec.storage import Location
 
 MAX_ATTRIBUTES, MAX_ID_LENGTH = 200, 1024
 
@@ -26,6 +35,37 @@ def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     model.describe(catalogue)
     reranker = bundle.reranker and bundle.reranker.for_more_items(model.to(bundle.model.device), added)
     return replace(bundle, catalogue=catalogue, model=model.to(bundle.model.device), reranker=reranker)
+
+
+def forget_in_bundle(folder: Location, users: Digests) -> bool:
+    """Rewrite a bundle that holds any of the users, under the same version, and say whether it did."""
+    manifest = Manifest.read(folder)
+    ids = pq.read_table(pa.BufferReader((folder / manifest.file_name("users.parquet")).read()))["id"]
+    if not (is_forgotten := users.among(ids)).any():
+        return False
+    contents = manifest.read_files(folder)
+    rewritten = _without_users(Bundle.listed_in(manifest, folder, CPU), is_forgotten).contents()
+    contents |= {name: rewritten[name] for name in contents if name.startswith(("users.", "weights.", "reranker."))}
+    files = checksums(contents)
+    stored = manifest.document | {"files": files, "version": manifest.version}
+    manifest.model_copy(update={"files": files, "stored": stored}).write(folder, contents)
+    return True
+
+
+@torch.no_grad()
+def _without_users(bundle: Bundle, is_forgotten: np.ndarray) -> Bundle:
+    """Their ids and events go, and their own weights become a stranger's. The other users keep their places."""
+    model, catalogue, numbers = bundle.model, bundle.catalogue, np.flatnonzero(is_forgotten) + 1
+    if isinstance(model, Network):
+        places = torch.from_numpy(np.where(is_forgotten, -1, np.arange(len(is_forgotten))))
+        for name, rows in model.rows_in(model, torch.arange(model.shape.items), places).items():
+            weight = model.get_parameter(name)
+            weight.copy_(weight[rows] * (rows >= 0)[:, None])
+    for part in (*model.modules(), bundle.reranker):
+        if isinstance(part, EarlierSessions | Reranker):
+            part.forget(numbers)
+    ids = pc.if_else(is_forgotten, None, catalogue.users.ids)
+    return replace(bundle, catalogue=replace(catalogue, users=Vocabulary(ids.take(np.arange(len(ids))))))
 
 
 def _by_id(items: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -52,6 +92,7 @@ def _changed(catalogue: Catalogue, changes: dict[str, dict[str, Any]]) -> Catalo
             catalogue,
             items=catalogue.items.extended(new_ids),
             popularity=np.pad(catalogue.popularity, (0, len(new_ids))),
+            trending=np.pad(catalogue.trending, (0, len(new_ids))),
             shape=replace(catalogue.shape, items=size + len(new_ids)),
             attributes=catalogue.attributes.take(np.append(np.arange(size), np.full(len(new_ids), -1))),
             added=catalogue.added + len(new_ids),

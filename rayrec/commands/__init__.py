@@ -61,6 +61,10 @@ def parser_for(command: str) -> Parser:
         parser.add_argument("--fields", help="attributes to show, such as title,price")
         parser.add_argument("--explain", action="store_true", help="say which items put each one in the list")
         parser.add_argument("--similar", action="store_true", help="items like the given ones, instead of the next")
+        parser.add_argument("--user", help="whose session it is; with no items, the list is for their next visit")
+        parser.add_argument("--events", help="a type for each item, such as view,cart")
+        parser.add_argument("--target", dest="target_event", metavar="TYPE", help="the type of event to predict")
+        parser.add_argument("--per-user", action="store_true", help="a row for each user of the model or of data.path")
         parser.add_argument("--output", default="recommendations", help="a new folder for the Parquet files")
     if command == "refresh":
         parser.add_argument(

@@ -3,6 +3,8 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
+import pyarrow as pa
+
 from rayrec.api import load
 from rayrec.artifacts.bundle import find_bundle
 from rayrec.cluster.session import ray_session
@@ -16,15 +18,16 @@ from rayrec.storage import Location
 
 def main(options: Namespace) -> None:
     items, words = items_and_settings(options.words)
-    if bool(items) == bool(words):
-        raise InputError("Give either the session's items, or data.path=FILE to score a whole log.")
-    if words and options.similar:
+    in_bulk = bool(words) or options.per_user
+    if bool(items or options.user) == in_bulk:
+        raise InputError("Give either the session's items or --user; or data.path=FILE or --per-user to score in bulk.")
+    if in_bulk and options.similar:
         raise InputError("--similar takes items, and no log.")
     request = _request(items, options)
     # With no items this still checks the bundle and the request, before any long work.
-    (answer,) = load(options.target).answer([request], options.similar)
-    if words:
-        _score_log(options, words, request)
+    (answer,) = (model := load(options.target)).answer([request], options.similar)
+    if in_bulk:
+        _score(options, words, request, model.bundle.catalogue.users.ids.drop_null())
     elif options.json:
         print(json.dumps(asdict(answer), ensure_ascii=False))
     else:
@@ -33,7 +36,8 @@ def main(options: Namespace) -> None:
 
 def _request(items: list[str], options: Namespace) -> Request:
     fields = {"items": items, "k": options.k, "exclude_seen": options.exclude_seen, "explain": options.explain}
-    fields |= {"fields": options.fields and options.fields.split(",")}
+    fields |= {name: text.split(",") for name in ("fields", "events") if (text := getattr(options, name))}
+    fields |= {"user": options.user, "target": options.target_event}
     return checked(fields | {name: _json(name, getattr(options, name)) for name in ("where", "max_per")})
 
 
@@ -46,9 +50,9 @@ def _json(name: str, text: str | None) -> Any:
 
 def _show(answer: Recommendation) -> None:
     if answer.unknown_items:
-        console.print(
-            f"Unknown items: {', '.join(answer.unknown_items)}." + " These are the popular ones." * answer.fallback
-        )
+        console.print(f"Unknown items: {', '.join(answer.unknown_items)}.")
+    if answer.fallback:
+        console.print("The model knows nothing of this session or user, so these are the trending items.")
     print(*map(_line, answer.items), sep="\n")
 
 
@@ -60,14 +64,22 @@ def _line(item: Item) -> str:
     return "\t".join(cells)
 
 
-def _score_log(options: Namespace, words: list[str], request: Request) -> None:
-    _, preparation = other_log(words, options.target, with_bots=True)  # every session gets its row
-    folder = Location.of(options.output)
+def _score(options: Namespace, words: list[str], request: Request, known_users: pa.Array) -> None:
+    preparation = other_log(words, options.target, with_bots=True)[1] if words else None  # every session gets its row
+    bundle, folder = find_bundle(options.target), Location.of(options.output)
     if folder.exists():
         raise InputError(f"{folder} exists. Choose a new --output.")
-    from rayrec.workflows.score import score_log
+    if not preparation and not len(known_users):
+        raise InputError("The model holds no users. Name a log of them with data.path=FILE.")
+    from rayrec.workflows.score import score_log, score_users, users_in
 
     with ray_session():
-        shards = preparation.shards()
-        score_log(find_bundle(options.target), shards, folder, request)
-    print(f"Scored {shards.summary.sessions:,} sessions into {folder}")
+        shards = preparation.shards() if preparation else None
+        if shards and not options.per_user:
+            score_log(bundle, shards, folder, request)
+            print(f"Scored {shards.summary.sessions:,} sessions into {folder}")
+            return
+        if not len(users := users_in(shards) if shards else known_users):
+            raise InputError("The log has no users. Name their column with data.columns.user=NAME.")
+        score_users(bundle, users, folder, request)
+        print(f"Scored {len(users):,} users into {folder}")

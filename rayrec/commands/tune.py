@@ -6,7 +6,8 @@ from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
 from rayrec.data.shards import Finding
-from rayrec.tune.tables import baskets_line, result_rows, results_table
+from rayrec.tune.tables import result_rows, results_table
+from rayrec.tune.verdict import details
 from rayrec.workflows.deploy import check_deployment, deploy
 from rayrec.workflows.search import Search
 
@@ -30,12 +31,12 @@ def show(summary: dict[str, Any]) -> None:
     test, label = summary["test"], ", synthetic data" if summary["data"]["synthetic"] else ""
     output.print(results_table("Validation, %", {entry["trial"]: entry["valid"] for entry in summary["leaderboard"]}))
     output.print(results_table(f"Test, % of {test['queries']:,} queries{label}", result_rows(summary)))
-    output.print(f"Targets never seen in training, which count as misses: {test['unknown_targets']:.1%}")
+    output.print(f"Targets outside the catalogue, which count as misses: {test['unknown_targets']:.1%}")
     if sampled := test.get("sampled"):
         figures = f"recall@10 {sampled['recall@10']:.2%}, ndcg@10 {sampled['ndcg@10']:.2%}"
         output.print(f"Sampled, among {sampled['negatives']} negatives: {figures}")
-    if baskets := baskets_line(summary):
-        output.print(baskets)
+    for line in details(summary):
+        output.print(line)
     if not summary["rerank"]["kept"] and summary["rerank"]["margin"] is not None:
         output.print("The reranker is left out: on validation, it showed no gain beyond chance.")
     for note in summary["notes"]:

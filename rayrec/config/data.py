@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from rayrec.config.base import Config
 
@@ -93,6 +93,10 @@ class DataConfig(Config):
     """DuckDB SQL that says which rows to keep."""
     events: list[str] | None = None
     """Event types to keep; all by default."""
+    target_events: list[str] | None = None
+    """Event types to predict. By default all but those such as `remove_from_cart`, which are only history."""
+    event_weights: dict[str, NonNegativeFloat] = {}
+    """How much each event type counts, in training and among the targets in metrics. A target has 1, another 0.3."""
     allow_bad_rows: bool = False
     """Count and drop unreadable rows instead of stopping."""
     sessions: Literal["auto", "idle", "user"] = "auto"

@@ -10,7 +10,10 @@ import pyarrow.compute as pc
 
 from rayrec.data.attributes import Attributes
 from rayrec.data.context import Context
-from rayrec.data.sessions import UNKNOWN
+from rayrec.data.schema import Events
+from rayrec.data.sessions import DAY, UNKNOWN
+
+TRENDING_HALF_LIFE = 14 * DAY
 
 
 class Vocabulary:
@@ -33,9 +36,9 @@ class Vocabulary:
 
     def encode(self, values: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Indices for a column of a log."""
-        indices = pc.index_in(values, self.ids)
+        indices = pc.index_in(values, self.ids, skip_nulls=True)
         if self._bare_ids is not None:
-            indices = pc.coalesce(indices, pc.index_in(values, self._bare_ids))
+            indices = pc.coalesce(indices, pc.index_in(values, self._bare_ids, skip_nulls=True))
         return indices.fill_null(UNKNOWN).to_numpy().astype(np.int32)
 
     def look_up(self, ids: Sequence[str]) -> np.ndarray:
@@ -61,6 +64,28 @@ class Vocabulary:
         return pc.utf8_slice_codeunits(self.ids, 0, -2) if are_floats else None
 
 
+class UserVocabulary(Vocabulary):
+    """It looks ids up by sorted hashes, in a tenth of a dict's memory. A forgotten user's id is null."""
+
+    def look_up(self, ids: Sequence[str]) -> np.ndarray:
+        if not len(self) or not any(ids):
+            return np.full(len(ids), UNKNOWN, np.int32)
+        (hashes, indices), wanted = self._by_hash, np.array([hash(one) for one in ids])
+        places = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)
+        return np.where(hashes[places] == wanted, indices[places], np.int32(UNKNOWN))
+
+    def __getstate__(self) -> dict[str, pa.Array]:
+        return {"ids": self.ids}  # Python hashes text differently in each process
+
+    @cached_property
+    def _by_hash(self) -> tuple[np.ndarray, np.ndarray]:
+        spellings = [self.ids] if self._bare_ids is None else [self.ids, self._bare_ids]
+        chunks = (ids[start : start + 10_000].to_pylist() for ids in spellings for start in range(0, len(ids), 10_000))
+        hashes = np.fromiter((hash(one) for chunk in chunks for one in chunk), np.int64)
+        order = hashes.argsort()
+        return hashes[order], (order % len(self)).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Shape:
     """All that a model must know of its data in order to allocate its weights."""
@@ -70,6 +95,7 @@ class Shape:
     days: int = 0  # distinct calendar dates; none in a log with no times
     has_prices: bool = False
     attribute_width: int = 0  # of the items' attribute vectors
+    event_types: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,4 +107,11 @@ class Catalogue:
     last_time: int
     context: Context
     attributes: Attributes
+    trending: np.ndarray  # what a stranger is shown, by its score
     added: int = 0  # how many of the last items came after training
+
+
+def trending_counts(events: Events, items: int) -> np.ndarray:
+    """Each item's events, of which older ones count less, though never nothing."""
+    weights = np.maximum(0.5 ** ((events.times.max() - events.times) / TRENDING_HALF_LIFE), 1e-9)
+    return np.bincount(events.items, weights, items).astype(np.float32)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rayrec.data.event_types import EventTypes
 from rayrec.data.sessions import UNKNOWN, Histories
 
 MAX_HISTORY = 10_000  # a request holds no more events, and a longer session costs no more for each query
@@ -14,12 +15,13 @@ class Context:
     """The rules that a model's training sessions were cleaned by. Shards and bundles record them."""
 
     collapse_repeats: bool = False
+    types: EventTypes = EventTypes()
 
     def visible(self, raw: Histories) -> Histories:
         """The events that the model reads: the newest ones on items that it knows, cleaned as in training."""
         kept = raw.events.items != UNKNOWN
         if self.collapse_repeats and len(kept):
-            is_repeat = np.diff(raw.events.items, prepend=UNKNOWN) == 0
+            is_repeat = (np.diff(raw.events.items, prepend=UNKNOWN) == 0) & (np.diff(raw.events.types, prepend=0) == 0)
             is_repeat[raw.starts[raw.lengths > 0]] = False
             raw, kept = _asked_before_repeats(raw, is_repeat), kept & ~is_repeat
         return replace(raw, starts=np.maximum(raw.starts, raw.stops - MAX_HISTORY)).keeping(kept)

@@ -1,5 +1,7 @@
 """A seeded, synthetic shop with something to learn: categories, bestsellers, companions, tastes and budgets."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -8,6 +10,9 @@ from rayrec.storage import Location
 
 CATEGORIES = ("shoes", "coats", "bags", "hats", "lamps", "mugs", "books", "games", "tents", "bikes")
 ITEMS_PER_CATEGORY = 50
+NEW_PER_CATEGORY = 2  # which the item table lists, and nobody has clicked yet
+GRADES = ("Basic", "Everyday", "Classic", "Premium", "Deluxe")  # by price
+COLOURS, BRANDS = ("red", "blue", "green", "black", "white", "sand", "grey"), ("Alder", "Birch", "Cedar", "Damson")
 LONGEST_SESSION = 12
 OPENING_DAY = np.datetime64("2025-01-01T00:00:00")
 
@@ -50,10 +55,29 @@ def demo_shop(sessions: int = 6000, seed: int = 0) -> pa.Table:
     )
 
 
+def demo_items() -> pa.Table:
+    rows = []
+    for category in CATEGORIES:
+        for number in range(ITEMS_PER_CATEGORY + NEW_PER_CATEGORY):
+            place = number if number < ITEMS_PER_CATEGORY else number * 17 % ITEMS_PER_CATEGORY  # on the shelf
+            brand, grade = BRANDS[number % len(BRANDS)], GRADES[place * len(GRADES) // ITEMS_PER_CATEGORY]
+            noun = category if category == "shoes" else category.removesuffix("s")
+            title = f"{grade} {COLOURS[number % len(COLOURS)]} {noun} by {brand}"
+            price = round(5 * 40 ** (place / (ITEMS_PER_CATEGORY - 1)), 2)
+            rows.append((f"{category}-{number + 1}", title, category, brand, price))
+    return pa.table(list(zip(*rows, strict=True)), names=["item_id", "title", "category", "brand", "price"])
+
+
 def demo_file(storage: Location) -> Location:
-    file = storage / "demo-shop.csv"
+    return _saved(storage / "demo-shop.csv", demo_shop)
+
+
+def demo_items_file(storage: Location) -> Location:
+    return _saved(storage / "demo-items.csv", demo_items)
+
+
+def _saved(file: Location, make: Callable[[], pa.Table]) -> Location:
     if not file.exists():
-        content = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(demo_shop(), content)
-        file.write(content.getvalue())
+        with file.writing() as content:
+            pyarrow.csv.write_csv(make(), content)
     return file

@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rayrec.data.preparation.blocks import mix, text_hashes
-from rayrec.data.rows import SCHEMA, events_of, joined, lengths_of
+from rayrec.data.rows import EVENT, SCHEMA, events_of, joined, lengths_of
 from rayrec.data.sessions import DAY, offsets_of
 from rayrec.data.shards import PARTS, Shards, write_items
 from rayrec.data.streaming import ItemCounts
@@ -33,7 +34,9 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
     identity = (earlier.summary.fingerprint, earlier.summary.files, newer.summary.fingerprint, continues)
     fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
     folder, attempt = earlier.folder.parent / fingerprint, uuid.uuid4().hex[:12]
-    fresh = _unknown_to(earlier, joined(table for _, table in newer.tables()))
+    types = earlier.summary.context.types.including(newer.summary.context.types)
+    fresh = _retyped(joined(table for _, table in newer.tables()), types.places_of(newer.summary.context.types))
+    fresh = _unknown_to(earlier, fresh)
     if not len(fresh):
         return None
     first_added = pc.min(events_of(fresh, "time")).as_py()
@@ -73,6 +76,7 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
         "files": {part: [] for part in PARTS} | {"train": files},
         "fingerprint": fingerprint[:16],
         "asked_from": {},
+        "context": replace(earlier.summary.context, types=types),
     } | write_items(newer.items().over(earlier.items()), folder / attempt)
     summary = earlier.summary.model_copy(update=newer.summary.model_dump(include={"source", "dropped"}) | changes)
     (folder / "manifest.json").write_json(summary.model_dump())
@@ -96,11 +100,20 @@ def _unknown_to(earlier: Shards, rows: pa.Table) -> pa.Table:
 
 
 def _event_hashes(rows: pa.Table) -> np.ndarray:
-    """An event is known by its item and time, since exports may number sessions anew. A bare date needs its session."""
+    """An event is known by its item, time and type, as exports number sessions anew. A bare date needs its session."""
     times = events_of(rows, "time").to_numpy()
     keys = pc.replace_substring_regex(rows["session"], r"#\d+$", "")  # which numbers a user's sessions within one log
     owners = np.repeat(text_hashes(keys), lengths_of(rows)) * (times % DAY == 0)
-    return mix(mix(text_hashes(events_of(rows, "item")), times), owners)
+    types = events_of(rows, "type").fill_null(0).to_numpy()
+    return mix(mix(mix(text_hashes(events_of(rows, "item")), times), types), owners)
+
+
+def _retyped(rows: pa.Table, places: np.ndarray) -> pa.Table:
+    events = {field.name: events_of(rows, field.name).combine_chunks() for field in EVENT}
+    events["type"] = pa.array(places[events["type"].to_numpy()])
+    flat = pa.StructArray.from_arrays(list(events.values()), fields=list(EVENT))
+    lists = pa.ListArray.from_arrays(offsets_of(lengths_of(rows)).astype(np.int32), flat)
+    return rows.set_column(SCHEMA.names.index("events"), "events", lists)
 
 
 def _identified(rows: pa.Table, identities: pa.Array | pa.ChunkedArray) -> pa.Table:

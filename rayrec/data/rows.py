@@ -52,6 +52,7 @@ class Rows:
             session_columns.append(pa.table({"user": users, "end": table["end"], "last_row": table["last_row"]} | own))
             for name, stored in STORED_FIELDS.items():
                 values = events_of(table, stored.name)
+                values = values.fill_null(0) if name == "types" else values  # which format 1 lacks
                 pieces[name].append(
                     values.combine_chunks().dictionary_encode() if name == "items" else values.to_numpy()
                 )

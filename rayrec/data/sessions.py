@@ -22,12 +22,14 @@ class Histories:
     stops: np.ndarray
     users: np.ndarray
     now: np.ndarray
+    asked: np.ndarray | None = None  # for which type of event, if not for the default ones: see `EventTypes`
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Histories":
-        return Histories(self.events, self.starts[rows], self.stops[rows], self.users[rows], self.now[rows])
+        asked = None if self.asked is None else self.asked[rows]
+        return Histories(self.events, self.starts[rows], self.stops[rows], self.users[rows], self.now[rows], asked)
 
     @property
     def lengths(self) -> np.ndarray:

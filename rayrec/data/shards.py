@@ -15,12 +15,13 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from rayrec.data.attributes import PRICE, Attributes, as_decimals
-from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
+from rayrec.data.catalogue import Catalogue, Shape, Vocabulary, trending_counts
 from rayrec.data.context import Context
 from rayrec.data.items import Items
 from rayrec.data.queries import Queries
 from rayrec.data.rows import SCHEMA, Rows
 from rayrec.data.sessions import DAY, Sessions
+from rayrec.data.visits import NextVisits
 from rayrec.errors import InputError
 from rayrec.formats import FORMAT, migrated, read_document
 from rayrec.storage import Location
@@ -121,8 +122,10 @@ class Shards:
         is_target = np.repeat(asked.session_columns["part"].to_numpy() == last, asked.lengths)
         if held_out in self.summary.asked_from:
             is_target &= asked.events.times >= self.summary.asked_from[held_out]
-        context, baskets = self.summary.context, self.summary.baskets
-        queries = Queries.at(asked.sessions(items, users, reveal_target_time), is_target, context, baskets)
+        context = replace(self.summary.context, types=self.summary.context.types.as_learned(train.events.types))
+        queries = held_out_queries(
+            asked.sessions(items, users, reveal_target_time), is_target, train, context, self.summary.baskets
+        )
         catalogue = catalogue_of(train, items, users, self.summary.has_times, context, described.attributes_of(items))
         return Fold(catalogue, train, queries)
 
@@ -142,10 +145,11 @@ class Shards:
     def in_terms_of(self, rows: Rows, catalogue: Catalogue, reveal_target_time: bool = False) -> Sessions:
         """Some of this log's rows as a model trained on another log must see them."""
         sessions = rows.sessions(catalogue.items, catalogue.users, reveal_target_time)
-        if self.summary.has_times and catalogue.shape.days:
-            return sessions
-        after_training = np.full_like(sessions.events.times, catalogue.last_time + 1)
-        return replace(sessions, events=replace(sessions.events, times=after_training))
+        types = catalogue.context.types.places_of(self.summary.context.types)[sessions.events.types]
+        times = sessions.events.times
+        if not (self.summary.has_times and catalogue.shape.days):
+            times = np.full_like(times, catalogue.last_time + 1)
+        return replace(sessions, events=replace(sessions.events, times=times, types=types))
 
     def without(self, part: Part) -> "Shards":
         return self._with_files(self.summary.files | {part: []})
@@ -185,6 +189,13 @@ class Shards:
         return Shards(self.folder, self.summary.model_copy(update={"files": files}))
 
 
+def held_out_queries(
+    sessions: Sessions, is_held_out: np.ndarray, train: Sessions, context: Context, baskets: bool = False
+) -> Queries:
+    next_visits = NextVisits.of(sessions, is_held_out, context.types.are_targets(sessions.events.types), train)
+    return Queries.at(sessions, is_held_out, context, baskets).after(train, next_visits)
+
+
 def write_items(items: Items, attempt: Location) -> dict[str, Any]:
     """Write the items into a subfolder of some shards. The result is for their summary."""
     files, encoder = items.to_files(), items.attributes.encoder
@@ -211,6 +222,10 @@ def catalogue_of(
         newest = np.full(len(items), np.nan, np.float32)
         newest[events.items[is_priced]] = events.prices[is_priced]
         attributes = attributes.with_column(PRICE, "number", as_decimals(pa.array(newest, from_pandas=True)))
-    shape = Shape(len(items), len(users), days, bool(is_priced.any()), attributes.vectors.shape[1])
+    shape = Shape(
+        len(items), len(users), days, bool(is_priced.any()), attributes.vectors.shape[1], len(context.types.names)
+    )
     popularity = np.bincount(events.items, minlength=len(items))
-    return Catalogue(items, users, popularity, shape, int(events.times.max()), context, attributes)
+    last_time = int(events.times.max())
+    trending = trending_counts(events, len(items)) if has_times else popularity.astype(np.float32)
+    return Catalogue(items, users, popularity, shape, last_time, context, attributes, trending)

@@ -18,10 +18,10 @@ from rayrec.errors import InputError
 Kind = Literal["text", "category", "number"]
 WORDS = "words"
 UNIT = 127  # the length of a direction, which is kept in bytes
-WIDTH = 256
+WIDTH, LARGE_CATALOGUE = 512, 200_000  # a larger one gets half the width, to spare a replica's memory
 HASHES, MAX_TOKENS = 2**30, 40_000
 MAX_FITTED_ITEMS, ITEMS_PER_CHUNK, MAX_CHARACTERS = 50_000, 20_000, 400
-WEIGHTS: dict[Kind, float] = {"text": 1.0, "category": 0.6, "number": 0.35}
+WEIGHTS: dict[Kind, float] = {"text": 1.0, "category": 0.35, "number": 0.2}
 LEVELS = 16  # that a number falls into, by quantile
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai to Hangul
 # Indic scripts write vowels as marks, which `\w` lacks.
@@ -57,7 +57,8 @@ class AttributeEncoder:
         idf = np.log1p(2 * len(rows) / items[commonest], dtype=np.float32)
         encoder = replace(encoder, tokens=tokens[commonest], idf=idf)
         matrix = encoder._weighted(hashed)
-        _, strengths, axes = randomized_svd(matrix, min(WIDTH, *matrix.shape), n_iter=2, random_state=0)
+        width = WIDTH if count <= LARGE_CATALOGUE else WIDTH // 2
+        _, strengths, axes = randomized_svd(matrix, min(width, *matrix.shape), n_iter=2, random_state=0)
         is_used = strengths > 1e-3 * strengths[0]
         # Half whitened, so that the broadest themes do not drown the others.
         projection = axes[is_used].T * np.sqrt(strengths[0] / strengths[is_used])

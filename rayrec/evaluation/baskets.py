@@ -6,7 +6,7 @@ import numpy as np
 
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN, Histories
-from rayrec.evaluation.metrics import margin
+from rayrec.evaluation.metrics import list_scorecard
 from rayrec.evaluation.ranks import LIST_LENGTH, ranks_in
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.candidates import Candidates
@@ -28,14 +28,7 @@ def evaluate_baskets(pipeline: Pipeline, queries: Queries, exclude_seen: bool) -
 
     sizes = np.array([len(rest) for rest in rests])
     hits, sessions, sizes = hits[sizes > 0], queries.sessions[cuts][sizes > 0], sizes[sizes > 0]
-    if not len(sizes):
-        return {"queries": 0}
-    gains = {"recall": hits / sizes, "precision": hits / LIST_LENGTH, "hit_rate": np.minimum(hits, 1)}
-    gains = {f"{name}@{LIST_LENGTH}": values for name, values in gains.items()}
-    return {name: float(values.mean()) for name, values in gains.items()} | {
-        "queries": len(sizes),
-        "margin": {name: margin(values, sessions) for name, values in gains.items()},
-    }
+    return list_scorecard(hits, sizes, sessions, LIST_LENGTH) if len(sizes) else {"queries": 0}
 
 
 def _baskets(queries: Queries) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rayrec.data.catalogue import Catalogue
+from rayrec.data.event_types import UNTYPED
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN, Sessions
 from rayrec.evaluation.metrics import gains, margin
@@ -47,8 +48,10 @@ class Comparison:
         sessions = self.sessions
         items = catalogue.items.encode(self.catalogue.items.ids)[sessions.events.items]
         users = np.append(UNKNOWN, catalogue.users.encode(self.catalogue.users.ids))[sessions.users] + 1
-        own = replace(sessions, events=replace(sessions.events, items=items), users=users)
-        queries = Queries.at(own, self.is_target, catalogue.context).at_most(MAX_QUERIES)
+        types = catalogue.context.types.places_of(self.catalogue.context.types)[sessions.events.types]
+        own = replace(sessions, events=replace(sessions.events, items=items, types=types), users=users)
+        is_target = self.is_target & self.catalogue.context.types.are_queried(sessions.events.types)  # for all alike
+        queries = Queries.at(own, is_target, replace(catalogue.context, types=UNTYPED)).at_most(MAX_QUERIES)
         if mismatched:
             queries = replace(queries, histories=queries.histories[np.roll(np.arange(len(queries)), len(queries) // 2)])
         pipeline = Pipeline(model, catalogue.popularity, None, self.exclude_seen)

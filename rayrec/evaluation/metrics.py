@@ -33,6 +33,13 @@ def scorecard(ranks: np.ndarray, sessions: np.ndarray) -> dict[str, Any]:
     return {**accuracy(ranks), "margin": {metric: margin(gains(metric, ranks), sessions) for metric in METRICS}}
 
 
+def list_scorecard(hits: np.ndarray, sizes: np.ndarray, groups: np.ndarray, k: int) -> dict[str, Any]:
+    """For lists of `k` items, each of which has several targets. Intervals are over the groups."""
+    shares = {f"recall@{k}": hits / sizes, f"precision@{k}": hits / k, f"hit_rate@{k}": np.minimum(hits, 1)}
+    margins = {name: margin(values, groups) for name, values in shares.items()}
+    return {name: float(values.mean()) for name, values in shares.items()} | {"queries": len(sizes), "margin": margins}
+
+
 def diversity(appearances: np.ndarray, lists: int, k: int) -> float:
     """DIV@k, the mean of 1 − |Rᵢ ∩ Rⱼ| / k over pairs of lists, from how many lists each item is in."""
     overlaps = (appearances * (appearances - 1.0)).sum()

@@ -13,6 +13,8 @@ from rayrec.data.catalogue import Catalogue
 from rayrec.data.queries import Queries
 from rayrec.data.sessions import UNKNOWN
 from rayrec.evaluation.baskets import evaluate_baskets
+from rayrec.evaluation.examples import example_lists
+from rayrec.evaluation.first_items import evaluate_first_items
 from rayrec.evaluation.metrics import accuracy, diversity, harmonic_mean, scorecard
 from rayrec.evaluation.ranks import LIST_LENGTH, rank_targets, ranked_lists
 from rayrec.kernel import kernel
@@ -25,10 +27,14 @@ LENGTH_BANDS = {"1": (0, 1), "2": (2, 2), "3-5": (3, 5), "6-10": (6, 10), "11-20
 
 def evaluate_stages(pipeline: Pipeline, catalogue: Catalogue, queries: Queries, config: EvalConfig) -> dict[str, Any]:
     """A pipeline with and without its reranker, and the baselines."""
-    test = evaluate(pipeline, queries, config)
+    test = alone = evaluate(pipeline, queries, config)
+    if pipeline.reranker and pipeline.reranker.reorders:
+        alone = evaluate(replace(pipeline, reranker=None), queries, config)
+    if queries.next_visits:
+        test = test | {"first_items": evaluate_first_items(pipeline, queries.next_visits, Filter(config.exclude_seen))}
     return {
-        "test": test,
-        "test_network": evaluate(replace(pipeline, reranker=None), queries, config) if pipeline.reranker else test,
+        "test": test | {"examples": example_lists(pipeline, catalogue, queries, Filter(config.exclude_seen))},
+        "test_network": alone,
         "baselines": evaluate_baselines(catalogue, queries, config),
     }
 
@@ -37,6 +43,7 @@ def evaluate_baselines(catalogue: Catalogue, queries: Queries, config: EvalConfi
     """`popular` and `recent`, which every result stands beside."""
     popular, recent = Popular(Config(), catalogue.shape), Recent(Config(), catalogue.shape)
     popular.clicks = torch.tensor(catalogue.popularity, dtype=torch.float32)
+    popular.types = recent.types = catalogue.context.types
     models = {"popular": popular, "recent": recent}
     return {name: evaluate(Pipeline(model, catalogue.popularity), queries, config) for name, model in models.items()}
 
@@ -60,17 +67,38 @@ def evaluate(pipeline: Pipeline, queries: Queries, config: EvalConfig) -> dict[s
         f"coverage@{LIST_LENGTH}": float(np.mean(appearances > 0)),
         "unknown_targets": float(np.mean(queries.targets == UNKNOWN)),
         "cold_items": accuracy(ranks[(queries.targets == UNKNOWN) | (pipeline.popularity[queries.targets] == 0)]),
-        "new_items": accuracy(ranks[queries.is_new]),
+        **_discoveries(ranks, queries),
         "by_length": {
             name: accuracy(ranks[(low <= lengths) & (lengths <= high)]) for name, (low, high) in LENGTH_BANDS.items()
         },
     }
+    if queries.target_types is not None:
+        result["by_event"] = _by_event(pipeline, queries, Filter(config.exclude_seen), ranks)
     if queries.in_basket is not None:
         result["baskets"] = evaluate_baskets(pipeline, queries, config.exclude_seen)
     if config.sampled_negatives:
         among = SampledCandidates(queries, len(pipeline.popularity), config.sampled_negatives)
         result["sampled"] = accuracy(rank_targets(pipeline, queries, among)) | {"negatives": config.sampled_negatives}
     return result
+
+
+def _discoveries(ranks: np.ndarray, queries: Queries) -> dict[str, Any]:
+    """On the targets that are not repeats."""
+    subsets = {"new_items": queries.is_new, "new_to_user": queries.is_new_to_user}
+    return {name: accuracy(ranks[rows]) for name, rows in subsets.items() if rows is not None}
+
+
+def _by_event(pipeline: Pipeline, queries: Queries, rule: Filter, ranks: np.ndarray) -> dict[str, Any]:
+    """Each type's figures when it is asked for by name."""
+    assert queries.target_types is not None
+    if len(queries.types.targets) > 1:
+        ranks = rank_targets(pipeline, queries.naming_their_type(), rule)
+    by_type = {queries.types.names[place]: np.equal(queries.target_types, place) for place in queries.types.targets}
+    return {
+        name: scorecard(ranks[rows], queries.sessions[rows]) | _discoveries(ranks[rows], queries[rows])
+        for name, rows in by_type.items()
+        if rows.any()
+    }
 
 
 class SampledCandidates(Sequence[Filter]):

@@ -13,8 +13,10 @@ from rayrec.config.base import Config, DropRate
 from rayrec.config.training import TrainConfig
 from rayrec.data.batch import Batch
 from rayrec.data.catalogue import Catalogue, Shape
+from rayrec.data.event_types import UNTYPED
 from rayrec.data.sessions import Histories, Sessions
 from rayrec.devices import CPU
+from rayrec.models.event_inputs import EventInputs
 from rayrec.models.item_encoder import ItemEncoder
 from rayrec.models.layers import CachingModule, Dropout, gather
 from rayrec.models.products import CatalogueProduct
@@ -40,10 +42,12 @@ class Model(CachingModule):
         super().__init__()
         self.config, self.shape = config, shape
         self.attribute_vectors = np.zeros((shape.items, 0), np.int8)
+        self.types = UNTYPED
         self.knows: np.ndarray | None = None  # the items that it can read in a history, if not all
 
     def describe(self, catalogue: Catalogue) -> None:
-        """Take the items' attributes, which a bundle stores beside the weights."""
+        """Take the items' attributes and the event types, which a bundle stores beside the weights."""
+        self.types = catalogue.context.types
         if getattr(self.config, "attributes", True):
             self.attribute_vectors = catalogue.attributes.vectors
         is_described = self.attribute_vectors.any(1) if isinstance(self, Network) else False
@@ -84,6 +88,8 @@ class NetworkConfig(Config):
     """Standard deviation of the item table at the start."""
     attributes: bool = True
     """Learn from the items' attributes, where the log has any. Unless it is set, validation decides."""
+    event_types: bool = True
+    """Read the history's event types, where the log has any."""
     id_dropout: DropRate = 0.3
     """With attributes, how often training hides an item's id."""
     novelty: float = 0.6
@@ -132,11 +138,14 @@ class Network(Model):
         attribute_width = shape.attribute_width * config.attributes
         self.items = ItemEncoder(shape.items, config.dim, config.init_std, config.cosine, attribute_width)
         self.item_dropout = Dropout(config.item_dropout)
+        self.event_inputs = EventInputs(shape.event_types, config.dim) if shape.event_types else None
         self.register_buffer("cold_bias", None, persistent=False)
 
     def describe(self, catalogue: Catalogue) -> None:
         super().describe(catalogue)
         self.items.describe(self.attribute_vectors)
+        if self.event_inputs is not None:
+            self.event_inputs.describe(catalogue.context.types)
         if not catalogue.popularity.all():
             self.cold_bias = torch.from_numpy(_cold_bias(catalogue, self.knows, self.config.novelty)).to(self.device)
 
@@ -169,7 +178,16 @@ class Network(Model):
         return self.items.weight.device
 
     def embed(self, batch: Batch) -> Tensor:
-        return self.item_dropout(self.items(batch.items))
+        vectors = self.item_dropout(self.items(batch.items))
+        if self.event_inputs is None or not self.config.event_types:
+            return vectors
+        return self.event_inputs(vectors, batch.events.types)
+
+    def asking(self, encoding: Encoding, asked: Tensor) -> Encoding:
+        """The encoding for events of the types that are asked for, [B, P], in a log that has types."""
+        assert self.event_inputs is not None
+        states = encoding.queries / self.config.scale if self.config.cosine else encoding.queries
+        return encoding._replace(queries=self.as_queries(self.event_inputs.turned(states, asked)))
 
     def as_queries(self, states: Tensor) -> Tensor:
         return unit(states.float()) * self.config.scale if self.config.cosine else states.float()
@@ -186,7 +204,10 @@ class Network(Model):
     def scores(self, histories: Histories) -> Scores:
         width = min(histories.lengths.max(), self.config.max_length)
         batch = Batch.of(histories, np.arange(width)[None], self.device)
-        queries, refine = self(batch, batch.last)
+        encoding = self(batch, batch.last)
+        if histories.asked is not None and self.event_inputs is not None:
+            encoding = self.asking(encoding, torch.as_tensor(histories.asked[:, None], device=self.device).long())
+        queries, refine = encoding
         scores = self.product(queries[:, 0], self.cold_bias)
         if refine is None:
             return Scores(scores)

@@ -3,7 +3,7 @@
 Every step looks at a bounded number of events, so time and memory are linear however long a session is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -47,19 +47,18 @@ class Neighbours(NamedTuple):
 class Stored(nn.Module):
     """Keeps a named tuple of arrays as buffers, so that it is saved with a model's weights."""
 
-    per_item = {"starts": None}
-
-    def __init__(self, kind: type[Occurrences] | type[Neighbours]) -> None:
+    def __init__(self, kind: Any) -> None:
         super().__init__()
         self.kind = kind
+        self.per_item = {"starts": None} if "starts" in kind._fields else {}
         for name in kind._fields:
             self.register_buffer(name, torch.zeros(0))
 
-    def put(self, arrays: Occurrences | Neighbours) -> None:
+    def put(self, arrays: Any) -> None:
         for name, array in arrays._asdict().items():
             setattr(self, name, torch.tensor(array))
 
-    def forward(self) -> Occurrences | Neighbours:
+    def forward(self) -> Any:
         return self.kind(*(self.get_buffer(name).numpy() for name in self.kind._fields))
 
 

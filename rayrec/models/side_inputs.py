@@ -59,6 +59,10 @@ class EarlierSessions(nn.Module):
         self.ends, self.keys = torch.from_numpy(ends), torch.from_numpy(keys[order])
         self.items = torch.from_numpy(sessions.events.items[order]).long()
 
+    def forget(self, users: np.ndarray) -> None:
+        stays = ~torch.isin(self.keys >> 32, torch.from_numpy(users))
+        self.keys, self.items = (values[stays] if stays.any() else values[:1] * 0 for values in (self.keys, self.items))
+
     def forward(self, users: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
         first = torch.searchsorted(self.keys, users << 32)
         stop = torch.searchsorted(self.keys, (users << 32) + torch.searchsorted(self.ends, before))

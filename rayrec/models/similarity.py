@@ -19,7 +19,7 @@ class Similarity(Model):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network.config, network.shape)
-        self.network, self.knows = network, network.knows
+        self.network, self.knows, self.types = network, network.knows, network.types
 
     @property
     def device(self) -> torch.device:

@@ -7,8 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from rayrec.data.event_types import MAX_TYPES
 from rayrec.kernel import kernel
+from rayrec.models.base import Model
 from rayrec.models.counts import AFTER, BEFORE, Neighbours
+from rayrec.reranking.events import TYPE_FEATURES, type_features
 from rayrec.reranking.shortlists import FADE, FROM_MODEL, FROM_SESSION, Shortlists
 from rayrec.reranking.statistics import (
     ITEM_STATISTICS,
@@ -19,6 +22,7 @@ from rayrec.reranking.statistics import (
     cosine,
     in_bytes,
 )
+from rayrec.reranking.users import LOYALTY_FEATURES, USER_FEATURES, user_features
 
 NEIGHBOUR_ITEMS = 10  # how many of the recent items are compared with a candidate
 RATES = ("next", "after", "before", "recency_weighted")
@@ -93,8 +97,62 @@ def _attributes(lists: Shortlists, stats: Statistics) -> np.ndarray:
     return _compare_attributes(lists.offsets, lists.items, lists.votes, lists.recent, stats.attributes)
 
 
+@features(*TYPE_FEATURES)
+def _types(lists: Shortlists, stats: Statistics) -> np.ndarray:
+    """What the candidate's events in the session were, such as the newest addition to a cart of three."""
+    assert stats.types is not None
+    histories, rates, answers = lists.histories, stats.types.rates[lists.asked], stats.types.answers[lists.asked]
+    events = histories.events.items, histories.events.types
+    return type_features(
+        lists.offsets, lists.items, *events, histories.starts, histories.stops, rates, answers, len(stats.by_item)
+    )
+
+
+@features("conversion")
+def _conversion(lists: Shortlists, stats: Statistics) -> Sequence[np.ndarray]:
+    assert stats.types is not None
+    return [stats.types.conversions[lists.items, lists.asked[lists.queries]]]
+
+
+@features(*USER_FEATURES)
+def _user(lists: Shortlists, stats: Statistics) -> np.ndarray:
+    """Whether the user had the candidate before, how often, how long ago, and whether it is due again."""
+    assert stats.users is not None
+    rates = (
+        np.log1p(1000 * stats.types.rates[lists.asked])
+        if stats.types
+        else np.zeros((len(lists.recent), MAX_TYPES), np.float32)
+    )
+    visits, _, known_until = stats.users
+    return user_features(
+        lists.offsets,
+        lists.items,
+        lists.recent,
+        lists.earlier,
+        lists.histories.now,
+        known_until,
+        visits,
+        rates,
+        stats.directions,
+    )
+
+
+@features(*LOYALTY_FEATURES)
+def _loyalty(lists: Shortlists, stats: Statistics) -> np.ndarray:
+    assert stats.users is not None
+    return stats.users.loyalty.take(lists.items, axis=0).T
+
+
 FEATURE_NAMES = [name for names in FEATURES for name in names]
-BASIC_FEATURES = [name for name in FEATURE_NAMES if name not in ATTRIBUTE_FEATURES]
+FROM_TYPES, FROM_USERS = (*TYPE_FEATURES, "conversion"), (*USER_FEATURES, *LOYALTY_FEATURES)
+BASIC_FEATURES = [name for name in FEATURE_NAMES if name not in (*ATTRIBUTE_FEATURES, *FROM_TYPES, *FROM_USERS)]
+
+
+def features_for(model: Model, users: bool = False) -> list[str]:
+    """All that can be worked out from what the model reads."""
+    reads_types = bool(model.types.names) and getattr(model.config, "event_types", True)
+    optional = (ATTRIBUTE_FEATURES * bool(model.attribute_vectors.size), FROM_TYPES * reads_types, FROM_USERS * users)
+    return [*BASIC_FEATURES, *(name for names in optional for name in names)]
 
 
 def groups_with(wanted: Collection[str]) -> list[tuple[str, ...]]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rayrec.data.event_types import DEFAULT
 from rayrec.data.sessions import Histories
 from rayrec.kernel import kernel
 from rayrec.models.counts import Occurrences, newest_distinct, vote
@@ -11,7 +12,7 @@ from rayrec.retrieval.candidates import Candidates
 from rayrec.retrieval.exact import Retrieval
 
 FROM_MODEL, FROM_SESSION, FROM_VOTES = 72, 32, 32
-CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES
+CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES  # beside any that users and event types add
 HISTORY, VOTING_ITEMS = 128, 6
 FADE = 0.75  # an item's weight against the next newer one's
 
@@ -27,12 +28,24 @@ class Shortlists(NamedTuple):
     votes: np.ndarray  # [M]
     history: np.ndarray  # [B, HISTORY], the newest events' items, newest first and filled up with -1
     recent: np.ndarray  # [B, FROM_SESSION], the distinct ones among them, likewise
+    width: int  # the most candidates that a query can have
+    histories: Histories
+    earlier: np.ndarray | None  # [B, 2], the range of each user's earlier events
 
     @classmethod
-    def of(cls, log: Occurrences, histories: Histories, head: Candidates, retrieval: Retrieval) -> "Shortlists":
-        """`head` has the model's best items, and `retrieval` the scores of any others."""
+    def of(
+        cls,
+        log: Occurrences,
+        histories: Histories,
+        head: Candidates,
+        retrieval: Retrieval,
+        extra: list[np.ndarray],
+        earlier: np.ndarray | None,
+    ) -> "Shortlists":
+        """`head` has the model's best items, and `retrieval` the scores of any others, such as the `extra` [B, ·]."""
+        others = np.hstack(extra) if extra else np.empty((len(histories), 0), np.int64)
         items, scores, votes, history, recent = _gather(
-            log, histories.events.items, histories.starts, histories.stops, head.items, head.scores
+            log, histories.events.items, histories.starts, histories.stops, head.items, head.scores, others
         )
         scores = np.where(np.isnan(scores), retrieval.scores_of(items).cpu().numpy(), scores)
         is_listed = scores > -np.inf
@@ -41,13 +54,22 @@ class Shortlists(NamedTuple):
         queries = is_listed.nonzero()[0]
         offsets = queries.searchsorted(np.arange(len(items) + 1))
         slots = np.arange(len(queries)) - offsets[queries]
-        return cls(offsets, queries, slots, items[is_listed], scores[is_listed], votes[is_listed], history, recent)
+        listed = items[is_listed], scores[is_listed], votes[is_listed]
+        return cls(offsets, queries, slots, *listed, history, recent, items.shape[1], histories, earlier)
+
+    @property
+    def asked(self) -> np.ndarray:
+        return asked_in(self.histories)
 
     def padded(self, values: np.ndarray, fill: float) -> np.ndarray:
-        """From a value for each candidate, [M, …], to [B, CANDIDATES, …]."""
-        table = np.full((len(self.history), CANDIDATES, *values.shape[1:]), fill, values.dtype)
+        """From a value for each candidate, [M, …], to [B, width, …]."""
+        table = np.full((len(self.history), self.width, *values.shape[1:]), fill, values.dtype)
         table[self.queries, self.slots] = values
         return table
+
+
+def asked_in(histories: Histories) -> np.ndarray:
+    return np.full(len(histories), DEFAULT) if histories.asked is None else histories.asked
 
 
 @kernel
@@ -58,21 +80,22 @@ def _gather(
     stops: np.ndarray,
     head: np.ndarray,
     head_scores: np.ndarray,
+    others: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each query's candidates, their scores (NaN where `head` has none) and votes, its history and recent items."""
-    rows, size = len(starts), len(log.starts) - 1
-    items, scores = np.full((rows, CANDIDATES), -1, np.int64), np.full((rows, CANDIDATES), np.nan, np.float32)
-    item_votes = np.zeros((rows, CANDIDATES), np.float32)
+    rows, size, width = len(starts), len(log.starts) - 1, CANDIDATES + others.shape[1]
+    items, scores = np.full((rows, width), -1, np.int64), np.full((rows, width), np.nan, np.float32)
+    item_votes = np.zeros((rows, width), np.float32)
     histories, recents = np.full((rows, HISTORY), -1, np.int32), np.full((rows, FROM_SESSION), -1, np.int32)
     similarity, votes = np.zeros(len(log.offsets) - 1, np.float32), np.zeros(size, np.float32)
-    voted, slots = np.empty(size, np.int32), np.zeros(size, np.uint8)  # an item's place in the shortlist, from 1
+    voted, slots = np.empty(size, np.int32), np.zeros(size, np.int16)  # an item's place in the shortlist, from 1
     for row in range(rows):
         history = events[max(starts[row], stops[row] - HISTORY) : stops[row]]
         recent = newest_distinct(history, FROM_SESSION)
         histories[row, : len(history)], recents[row, : len(recent)] = history[::-1], recent
         supported = voted[: vote(log, recent[:VOTING_ITEMS], FADE, similarity, votes, voted)]
-        count = 0
-        for item in np.concatenate((head[row, :FROM_MODEL], recent.astype(np.int64), _most_voted(supported, votes))):
+        count, most_voted = 0, _most_voted(supported, votes)
+        for item in np.concatenate((head[row, :FROM_MODEL], recent.astype(np.int64), most_voted, others[row])):
             if item >= 0 and not slots[item]:
                 items[row, count], item_votes[row, count], slots[item] = item, votes[item], count + 1
                 count += 1

@@ -6,11 +6,24 @@ import numpy as np
 
 from rayrec.data.sessions import Sessions
 from rayrec.data.text import UNIT
+from rayrec.data.visits import Visits
 from rayrec.kernel import kernel
 from rayrec.models.counts import AFTER, BEFORE, Neighbours, Occurrences
 
 ITEM_STATISTICS = ("popularity", "slow_trend", "trend", "fast_trend", "repeat_rate", "stay_rate", "age")
 OWN, NEIGHBOUR_MEAN = 0, 1  # an item's two directions
+
+
+class UserStatistics(NamedTuple):
+    visits: Visits
+    loyalty: np.ndarray  # [items, LOYALTY_FEATURES]
+    known_until: int
+
+
+class TypeStatistics(NamedTuple):
+    rates: np.ndarray  # [asked, types]
+    answers: np.ndarray  # [asked, types]
+    conversions: np.ndarray  # [items, asked]
 
 
 class Statistics(NamedTuple):
@@ -19,6 +32,8 @@ class Statistics(NamedTuple):
     by_item: np.ndarray  # [items, ITEM_STATISTICS]
     directions: np.ndarray  # [items, 2, d]
     attributes: np.ndarray  # [items, width]
+    users: UserStatistics | None
+    types: TypeStatistics | None
 
 
 def item_statistics(sessions: Sessions, catalogue_size: int) -> np.ndarray:

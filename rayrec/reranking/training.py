@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rayrec.reranking.network import Reranker
+from rayrec.reranking.scorer import Scorer
 
 QUERIES_PER_STEP, EPOCHS, MIN_STEPS = 128, 10, 200
 
 
 class TrainingExamples(NamedTuple):
-    features: Tensor  # [Q, CANDIDATES, FEATURE_NAMES], in float16
-    is_listed: Tensor  # [Q, CANDIDATES]
-    clicked: Tensor  # [Q], the target's place among the candidates
+    features: Tensor  # [Q, C, computed], in float16
+    is_listed: Tensor  # [Q, C]
+    clicked: Tensor  # [Q, C], true for each target
 
 
 @contextmanager
@@ -31,23 +31,24 @@ def _one_thread() -> Iterator[None]:
 
 
 @_one_thread()
-def train(reranker: Reranker, examples: TrainingExamples) -> None:
+def train(scorer: Scorer, examples: TrainingExamples) -> None:
     count = len(examples.clicked)
+    targets_per_query = examples.clicked.count_nonzero() / count
     some = torch.randperm(count)[:4096]
-    sample = examples.features[some][examples.is_listed[some]].float()[:, reranker.columns]
-    reranker.mean, reranker.deviation = sample.mean(0), sample.std(0, correction=0).clamp(min=0.05)
+    sample = examples.features[some][examples.is_listed[some]].float()[:, scorer.columns]
+    scorer.mean, scorer.deviation = sample.mean(0), sample.std(0, correction=0).clamp(min=0.05)
     steps = max(EPOCHS * count // QUERIES_PER_STEP, MIN_STEPS)
-    optimizer = torch.optim.AdamW(reranker.parameters(), weight_decay=0.05, fused=True)
+    optimizer = torch.optim.AdamW(scorer.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=6e-3, total_steps=steps, pct_start=0.1)
     order = torch.cat([torch.randperm(count) for _ in range(steps * QUERIES_PER_STEP // count + 1)])
-    reranker.train()
+    scorer.train()
     for rows in order.split(QUERIES_PER_STEP)[:steps]:
         features, is_listed, clicked = (tensor.index_select(0, rows) for tensor in examples)
         places = is_listed.flatten().nonzero()[:, 0]
-        scores = reranker(features.flatten(0, 1).index_select(0, places).float())
-        logits = scores.new_full((is_listed.numel(),), -torch.inf).index_copy(0, places, scores)
+        scores = scorer(features.flatten(0, 1).index_select(0, places).float())
+        logits = scores.new_full((is_listed.numel(),), -1e4).index_copy(0, places, scores)
         optimizer.zero_grad()
-        F.cross_entropy(logits.view(is_listed.shape), clicked).backward()
+        F.cross_entropy(logits.view(is_listed.shape), clicked / targets_per_query).backward()
         optimizer.step()
         schedule.step()
-    reranker.eval()
+    scorer.eval()

@@ -18,8 +18,9 @@ TIE_BREAK = 1e-30  # per click, which is far below any score that a counting mod
 
 
 class ExactRetriever:
-    def __init__(self, model: Model, popularity: np.ndarray) -> None:
+    def __init__(self, model: Model, popularity: np.ndarray, trending: np.ndarray | None = None) -> None:
         self.model, self.popularity = model, torch.tensor(popularity, dtype=torch.float32)
+        self.trend = self.popularity if trending is None else torch.tensor(trending, dtype=torch.float32)
         self.is_cold = None if popularity.all() else popularity == 0
 
     @property
@@ -35,8 +36,8 @@ class ExactRetriever:
             scores.catalogue.add_(self.popularity, alpha=TIE_BREAK)
         return Retrieval(scores, self.is_cold)
 
-    def popular(self, rows: int) -> "Retrieval":
-        return Retrieval(Scores(self.popularity.repeat(rows, 1)))
+    def trending(self, rows: int) -> "Retrieval":
+        return Retrieval(Scores(self.trend.repeat(rows, 1)))
 
 
 class Retrieval:

@@ -23,6 +23,7 @@ class Band(NamedTuple):
     positions: Tensor  # [B or 1, P]
     targets: Tensor  # [B, P]
     weights: Tensor  # [B, P], 0 for padding
+    types: Tensor  # [B, P], the targets'
 
 
 class Step(NamedTuple):
@@ -91,12 +92,12 @@ class BatchSource:
 
     def _band(self, histories: Histories, positions: Tensor, filled: Tensor, is_dealt: Tensor) -> Band:
         batch = replace(Batch.of(histories, positions, self.device), filled=filled)
-        items, stops = histories.events.items, histories.stops
+        items, types, stops = histories.events.items, histories.events.types, histories.stops[:, None]
         if not self.causal:
-            return Band(batch, batch.last, items[stops[:, None]].long(), is_dealt.float())
-        targets = stops[:, None] - batch.ages
+            return Band(batch, batch.last, items[stops].long(), is_dealt.float(), types[stops])
+        targets = stops - batch.ages
         timed = replace(batch, now=self.sessions.time_of_asking(targets))
-        return Band(timed, positions, items[targets].long(), (batch.mask & is_dealt).float())
+        return Band(timed, positions, items[targets].long(), (batch.mask & is_dealt).float(), types[targets])
 
 
 def band_rows(widths: np.ndarray, most: int) -> list[slice]:

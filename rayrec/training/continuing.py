@@ -26,8 +26,10 @@ class Fitted(NamedTuple):
 
 
 def can_continue(former: Catalogue, catalogue: Catalogue) -> bool:
-    """A log that has gained or lost its prices, times or attributes needs a model with other parts."""
+    """A log that has gained or lost prices, times, attributes or event types needs a model with other parts."""
     before, now = former.shape, catalogue.shape
+    if former.context.types.names != catalogue.context.types.names:
+        return False
     return all(
         bool(getattr(before, part)) == bool(getattr(now, part)) for part in ("has_prices", "days", "attribute_width")
     )

@@ -34,8 +34,8 @@ class Objective(nn.Module):
         def filled(tensors: list[Tensor]) -> Tensor:
             return torch.cat([tensor.flatten(0, 1) for tensor in tensors]).index_select(0, step.slots)
 
-        encoded = [(band, self.model(band.batch, band.positions)) for band in step.bands]
-        weights = filled([band.weights for band in step.bands])
+        encoded = [self._encode(band) for band in step.bands]
+        weights = filled([band.weights for band, _ in encoded])
         if self.binary:
             total = torch.stack([self._binary(*pair) for pair in encoded]).sum()
         else:
@@ -45,7 +45,14 @@ class Objective(nn.Module):
                 negatives = self.scorer_sampler()
                 total = total + sum(self._scorer_softmax(*pair, negatives) for pair in encoded)
         history_items = torch.cat([band.batch.items.flatten() for band in step.bands])
-        return total / weights.sum() + self.model.extra_loss(history_items)
+        return total / weights.sum().clamp(min=1e-3) + self.model.extra_loss(history_items)
+
+    def _encode(self, band: Band) -> tuple[Band, Encoding]:
+        encoding = self.model(band.batch, band.positions)
+        if self.model.event_inputs is None:
+            return band, encoding
+        asked, weights = self.model.event_inputs.draw(band.types)
+        return band._replace(weights=band.weights * weights), self.model.asking(encoding, asked)
 
     def _softmax(self, queries: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         encoder = self.model.items

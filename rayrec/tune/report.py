@@ -13,10 +13,13 @@ import plotly.offline
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from rayrec.artifacts.run import Record, Run
+from rayrec.models import MODELS
+from rayrec.models.base import Network
 from rayrec.tune import charts
 from rayrec.tune.searcher import study_of
 from rayrec.tune.space import Space
-from rayrec.tune.tables import baskets_line, result_rows
+from rayrec.tune.tables import result_rows
+from rayrec.tune.verdict import details, headline, used_settings
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -54,7 +57,9 @@ def report_html(name: str, summary: dict[str, Any], spaces: Mapping[str, Space],
         name=name,
         summary=summary,
         rows=rows,
-        baskets=baskets_line(summary),
+        headline=headline(summary),
+        details=list(details(summary)),
+        settings=used_settings(summary, issubclass(MODELS[summary["model"]], Network)),
         failures=[record for record in records if record.error],
         plotly=plotly.offline.get_plotlyjs(),
         accuracy=[charts.by_length(rows, metric), charts.new_and_all(rows, metric)],

@@ -20,17 +20,6 @@ def result_rows(summary: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     )
 
 
-def baskets_line(summary: Mapping[str, Any]) -> str | None:
-    """For a log of baskets, how well the winner completes them."""
-    if not (own := summary["test"].get("baskets", {})).get("queries"):
-        return None
-    popular = summary["baselines"]["popular"]["baskets"]
-    return (
-        f"The rest of a basket from a random part of it, in {own['queries']:,} baskets: recall@20 "
-        f"{own['recall@20']:.2%} ±{own['margin']['recall@20']:.2%}, against {popular['recall@20']:.2%} for popular."
-    )
-
-
 def results_table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
     """Percentages with their 95% intervals. The last column tells discovery from repeats."""
     detailed = all("new_items" in row for row in rows.values())

@@ -1,9 +1,10 @@
-"""Scoring a whole log to Parquet on Ray Data."""
+"""Scoring a whole log, or all users, to Parquet on Ray Data."""
 
 import uuid
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import ray
 import ray.data
 import torch
@@ -18,24 +19,31 @@ from rayrec.recommender import Recommender
 from rayrec.request import Ranking, Request
 from rayrec.storage import Location
 
-SESSIONS_PER_TASK = 10_000
+ROWS_PER_TASK = 10_000
 
 
 class Scorer:
-    """`request` has the length, rules and fields of every list."""
+    """`request` has the length, rules and fields of every list. With no shards, the rows are users."""
 
-    def __init__(self, bundle: Location, shards: Shards, request: Request, unavailable: list[str]) -> None:
+    def __init__(self, bundle: Location, shards: Shards | None, request: Request, unavailable: list[str]) -> None:
         torch.set_num_threads(1)
         self.recommender, self.shards, self.request = Recommender(bundle), shards, request
         self.recommender.leave_out(unavailable)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
+        if self.shards is None:
+            return self._of_users(rows["user"])
         sessions = self.shards.in_terms_of(Rows.of([(0, rows)]), self.recommender.bundle.catalogue)
         starts, stops = sessions.offsets[:-1], sessions.offsets[1:]
-        whole = Histories(sessions.events, starts, stops, sessions.users, sessions.events.times[stops - 1])
-        histories = self.recommender.bundle.catalogue.context.visible(whole)
-        rankings = self.recommender.answering.rank_histories(histories, [self.request] * len(rows))
+        answering, requests = self.recommender.answering, [self.request] * len(rows)
+        now = sessions.events.times[stops - 1]
+        whole = Histories(sessions.events, starts, stops, sessions.users, now, answering.asked_by(requests))
+        rankings = answering.rank_histories(answering.bundle.catalogue.context.visible(whole), requests)
         return pa.table({"session": rows["session"], "user": rows["user"], **self._columns(rankings)})
+
+    def _of_users(self, users: pa.ChunkedArray) -> pa.Table:
+        requests = [self.request.model_copy(update={"user": user}) for user in users.to_pylist()]
+        return pa.table({"user": users.cast(pa.string()), **self._columns(self.recommender.rank(requests))})
 
     def _columns(self, rankings: list[Ranking]) -> dict[str, pa.Array]:
         columns = {
@@ -58,26 +66,41 @@ def _read(files: dict[str, np.ndarray], shards: Shards) -> pa.Table:
 
 
 def score_log(bundle: Location, shards: Shards, output: Location, request: Request) -> None:
-    """One row for each session. On a disk, the folder appears only once it is whole."""
-    aside = output if output.scheme else output.parent / f".{output.name}-{uuid.uuid4().hex[:8]}"
+    """One row for each session."""
     with ray_session():
-        for folder in (bundle.parent, output.parent):
-            require_shared(folder)
         configure_ray_data()
-        tasks = -(-shards.summary.sessions // SESSIONS_PER_TASK)
-        scorers = ray.data.ActorPoolStrategy(size=max(min(tasks, int(ray.cluster_resources().get("CPU", 1))), 1))
         files = ray.data.from_items([{"name": name} for name in shards.summary.files["train"]])
-        blocks = files.map_batches(_read, fn_args=(shards,), batch_size=1, num_cpus=0.5).repartition(
-            target_num_rows_per_block=SESSIONS_PER_TASK
-        )
-        scored = blocks.map_batches(
-            Scorer,
-            fn_constructor_args=(bundle, shards, request, unavailable_for(bundle)),
-            batch_size=None,
-            batch_format="pyarrow",
-            compute=scorers,
-            num_cpus=0.5,
-        )
-        scored.write_parquet(aside.path, filesystem=aside.filesystem, ray_remote_args={"num_cpus": 0})
+        rows = files.map_batches(_read, fn_args=(shards,), batch_size=1, num_cpus=0.5)
+        _score(rows, shards.summary.sessions, bundle, shards, output, request)
+
+
+def score_users(bundle: Location, users: pa.Array, output: Location, request: Request) -> None:
+    """One row for each user, with the list for their next visit."""
+    with ray_session():
+        configure_ray_data()
+        _score(ray.data.from_arrow(pa.table({"user": users})), len(users), bundle, None, output, request)
+
+
+def users_in(shards: Shards) -> pa.Array:
+    return pc.unique(pa.chunked_array([pc.unique(rows["user"]) for _, rows in shards.tables()])).drop_null()
+
+
+def _score(
+    rows: ray.data.Dataset, count: int, bundle: Location, shards: Shards | None, output: Location, request: Request
+) -> None:
+    """On a disk, the folder appears only once it is whole."""
+    aside = output if output.scheme else output.parent / f".{output.name}-{uuid.uuid4().hex[:8]}"
+    for folder in (bundle.parent, output.parent):
+        require_shared(folder)
+    tasks = -(-count // ROWS_PER_TASK)
+    scored = rows.repartition(target_num_rows_per_block=ROWS_PER_TASK).map_batches(
+        Scorer,
+        fn_constructor_args=(bundle, shards, request, unavailable_for(bundle)),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(size=max(min(tasks, int(ray.cluster_resources().get("CPU", 1))), 1)),
+        num_cpus=0.5,
+    )
+    scored.write_parquet(aside.path, filesystem=aside.filesystem, ray_remote_args={"num_cpus": 0})
     if aside != output:
         output.filesystem.move(aside.path, output.path)

@@ -9,9 +9,8 @@ import numpy as np
 from rayrec.artifacts.bundle import Bundle
 from rayrec.artifacts.run import Run
 from rayrec.data.catalogue import Catalogue
-from rayrec.data.queries import Queries
 from rayrec.data.sessions import Sessions, offsets_of
-from rayrec.data.shards import Fold, Shards
+from rayrec.data.shards import Fold, Shards, held_out_queries
 from rayrec.errors import refusal
 from rayrec.evaluation.comparison import Comparison, Score
 from rayrec.training.continuing import Fitted, can_continue, continued
@@ -111,7 +110,7 @@ class Update:
         """The new events of the newest sessions; none if there are too few to tell models apart."""
         sessions, times = self.everything.train, self.everything.train.events.times
         is_new = times > self.current.catalogue.last_time if self.has_new_events else times >= self._newest_share_from
-        is_target = is_new.copy()
+        is_target = is_new & self.everything.catalogue.context.types.are_targets(sessions.events.types)
         is_target[sessions.offsets[:-1]] = False
         with_new_targets = np.flatnonzero(np.diff(offsets_of(is_target)[sessions.offsets]))
         count = min(max(int(HELD_OUT_SHARE * len(with_new_targets)), MIN_HELD_OUT), MAX_HELD_OUT)
@@ -155,11 +154,12 @@ class Update:
         everything, times = self.everything, self.everything.train.events.times
         until = int(times[self.is_held_out].min(initial=self._newest_share_from))
         if np.mean(times < until) < 0.5:  # the times are too coarse to cut by
-            return refit(self.run, self.current, everything, self.worker)[0]
+            reranker = self.current.reranker if can_continue(self.current.catalogue, everything.catalogue) else None
+            return refit(self.run, replace(self.current, reranker=reranker), everything, self.worker)[0]
         bundle, _ = refit(self.run, replace(self.current, reranker=None), everything, self.worker, until)
         sessions, catalogue = self._without(times >= until)
         bundle = replace(bundle, catalogue=catalogue)
-        queries = Queries.at(everything.train, times >= until, catalogue.context)
+        queries = held_out_queries(everything.train, times >= until, sessions, catalogue.context)
         reranker = second_stage(bundle, Fold(catalogue, sessions, queries), self.worker).reranker
         return self._continued(replace(bundle, reranker=reranker), until)
 

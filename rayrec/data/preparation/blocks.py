@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.forgotten import Digests
 from rayrec.data.rows import EVENT, SCHEMA, events_of, lengths_of
 from rayrec.data.sessions import offsets_of
 
@@ -90,6 +91,10 @@ def keep_lengths(sessions: pa.Table, least: int = 1, most: float = np.inf) -> pa
     return sessions.filter((least <= lengths_of(sessions)) & (lengths_of(sessions) <= most))
 
 
+def drop_users(sessions: pa.Table, forgotten: Digests) -> pa.Table:
+    return sessions.filter(~forgotten.among(sessions["user"]))
+
+
 def keep_items(sessions: pa.Table, items: pa.ChunkedArray, part: int) -> pa.Table:
     """Of one part, only the events on these items."""
     is_listed = pc.is_in(events_of(sessions, "item"), items.combine_chunks()).to_numpy()
@@ -97,9 +102,10 @@ def keep_items(sessions: pa.Table, items: pa.ChunkedArray, part: int) -> pa.Tabl
 
 
 def collapse_repeats(sessions: pa.Table) -> pa.Table:
-    """The first event of each run on one item. It gets the marks of the last, which tell of a login during the run."""
+    """The first event of each run of one item and type. It gets the marks of the last, which tell of a login."""
     is_first = np.diff(places_from_end(sessions), prepend=0) >= 0
     starts_run = is_first | (np.diff(codes(events_of(sessions, "item")), prepend=-1) != 0)
+    starts_run |= np.diff(events_of(sessions, "type").to_numpy(), prepend=0) != 0
     marks = events_of(sessions, "marks").filter(np.append(starts_run[1:], True)).combine_chunks()
     kept = keep_events(sessions, starts_run)
     return with_fields(kept, flat_events(kept), marks=marks)
@@ -125,7 +131,8 @@ def checksum(sessions: pa.Table, timed: bool) -> int:
     hashes = mix(hashes, text_hashes(events_of(sessions, "item")))
     hashes = mix(hashes, places_from_end(sessions))
     hashes = mix(hashes, events_of(sessions, "price").fill_null(-1).to_numpy().view(np.uint32))
-    return int(mix(hashes, events_of(sessions, "time").to_numpy() * timed).sum())
+    hashes = mix(hashes, events_of(sessions, "time").to_numpy() * timed)
+    return int((hashes * (2 * events_of(sessions, "type").to_numpy().astype(np.uint64) + 1)).sum())
 
 
 def split_checksum(sessions: pa.Table) -> int:

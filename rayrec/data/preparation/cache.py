@@ -10,7 +10,8 @@ from textwrap import shorten
 
 from rayrec.cluster.session import ray_session, require_shared
 from rayrec.config.data import DataConfig
-from rayrec.data.demo import demo_file
+from rayrec.data.demo import demo_file, demo_items_file
+from rayrec.data.forgotten import Forgotten
 from rayrec.data.preparation.inspection import Read
 from rayrec.data.preparation.sweep import SHARDS, SPARE_ENTRIES, remove_folder, sweep
 from rayrec.data.preparation.writing import write_shards
@@ -45,7 +46,7 @@ class Preparation:
         """Find what can be found wrong without Ray, and without reading the whole log."""
         log = Log.open(config.path or str(demo_file(storage)), config)
         test = Log.open(config.test_path, config, "data.test_path") if config.test_path else None
-        if test and (differing := log.columns.keys() ^ test.columns.keys()):
+        if test and (differing := (log.columns.keys() ^ test.columns.keys()) - {"event"}):
             raise InputError(f"Only one of data.path and data.test_path has a column for {', '.join(differing)}.")
         if test and (shared := {str(one.file) for one in log.files} & {str(one.file) for one in test.files}):
             raise InputError(f"{min(shared)} is in both data.path and data.test_path.")
@@ -53,7 +54,8 @@ class Preparation:
         logger.info("Columns: %s%s", mapping, f" (in {len(log.files)} files)" if len(log.files) > 1 else "")
         if others := log.unused_columns:
             logger.info("Columns with no role: %s", shorten(", ".join(others), 200))
-        return cls(config, storage, log, test, ItemTable.open(log))
+        is_demo = config.infer_columns and not (config.path or config.items_path)
+        return cls(config, storage, log, test, ItemTable.open(log, str(demo_items_file(storage)) if is_demo else None))
 
     @classmethod
     def check_whole(cls, config: DataConfig, storage: Location) -> "Preparation":
@@ -77,7 +79,8 @@ class Preparation:
         folder = self.storage / SHARDS / hashlib.sha256(str(identity).encode()).hexdigest()[:24]
         if not _is_whole(folder):
             with self._reader() as read, _attempt(folder) as attempt:
-                summary = write_shards(self.log, self.test, self.item_table, attempt, events_per_shard, read)
+                forgotten = Forgotten(self.storage).digests()
+                summary = write_shards(self.log, self.test, self.item_table, attempt, events_per_shard, read, forgotten)
                 if self._stamps() != stamps:
                     raise InputError("The log changed while it was being read. Run the command again.")
                 (folder / "manifest.json").write_json(summary.model_dump() | {"sizes": _sizes(attempt, folder)})

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.event_types import EventTypes
+from rayrec.data.forgotten import Digests
 from rayrec.data.preparation import blocks, splits
 from rayrec.data.preparation.attributes import logged_attributes
 from rayrec.data.preparation.blocks import TEST, TRAIN, VALID, Mark, Step
@@ -57,12 +59,20 @@ class Tally:
 
 
 class Cleaning:
-    def __init__(self, inspected: Inspected, item_table: ItemTable | None, events_per_shard: int) -> None:
+    def __init__(
+        self,
+        inspected: Inspected,
+        item_table: ItemTable | None,
+        events_per_shard: int,
+        types: EventTypes,
+        forgotten: Digests,
+    ) -> None:
         self.log, self.config, counts = inspected.log, inspected.log.config, inspected.counts
         self.timed = "time" in self.log.columns
         self.exact_times = counts.exact_times > counts.days.total() / 2
         self.dropped, self.events = counts.dropped.copy(), counts.rows - counts.dropped.total()
         self.block_count, self.bots, self.longest, self.shuffled = -(-counts.rows // events_per_shard), 0, 0, False
+        self.types, self.type_counts = types, counts.types
         self._require_events()
         self.logged_attributes, rows = logged_attributes(self.log, inspected.rows), inspected.rows
         if self.log.attributes:
@@ -70,8 +80,16 @@ class Cleaning:
         self.sessions = rows.grouped("key", self.block_count)
         idle = round(self.config.idle_minutes * 60 * SECOND) if self.log.cuts_when_idle else None
         self.apply(
-            partial(sessionize, idle=idle, item_table=item_table, user_before_login=self.config.user_before_login)
+            partial(
+                sessionize,
+                idle=idle,
+                item_table=item_table,
+                user_before_login=self.config.user_before_login,
+                types=types,
+            )
         )
+        if forgotten.hashes:
+            self.apply(partial(blocks.drop_users, forgotten=forgotten), "forgotten")
 
     @property
     def cuts_in_time(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.event_types import MAX_TYPES
 from rayrec.data.items import Items
 from rayrec.data.preparation.cleaning import Cleaning
 from rayrec.data.preparation.reasons import REASONS
@@ -102,3 +103,21 @@ def attributes(items: Items) -> Iterator[Finding]:
     if count := len(items.attributes.unavailable):
         text = f"{count:,} items are marked as unavailable. They are tested, and never served."
         yield Finding(kind="unavailable", count=count, text=text, setting="data.item_columns.available")
+
+
+def event_types(cleaning: Cleaning) -> Iterator[Finding]:
+    types, counts = cleaning.types, cleaning.type_counts
+    if len(counts) > MAX_TYPES:
+        text = f"Column {cleaning.log.columns['event']!r} has more than {MAX_TYPES} values, so events get no types."
+        yield Finding(kind="too_many_types", count=len(counts), text=text, setting="data.columns.event and data.events")
+    elif len(types.names) > 1:
+        predicted, history = (
+            ", ".join(
+                f"{name} ({counts[name]:,})"
+                for name, own in zip(types.names, types.is_target, strict=True)
+                if own == wanted
+            )
+            for wanted in (True, False)
+        )
+        text = f"Events to predict: {predicted}." + f" Only history: {history}." * bool(history)
+        yield Finding(kind="event_types", count=len(types.names), text=text, setting="data.target_events")

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.event_types import MAX_TYPES
 from rayrec.data.preparation.blocks import Blocks
 from rayrec.data.reading.log import Log
 from rayrec.data.sessions import DAY, SECOND
@@ -35,6 +36,7 @@ class RowCounts:
     guests: Counter[str]  # events of each user whose id may mean nobody
     rivals: Counter[str]  # events of the busiest other user, in the blocks where that id occurs
     floats: list[tuple[str, str]]  # a sample of the columns and ids that end in `.0`
+    types: Counter[str]  # events of each block's commonest types
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(*map(add, vars(self).values(), vars(other).values()))
@@ -84,12 +86,16 @@ def _count(rows: Blocks) -> RowCounts:
 def _count_block(rows: pa.Table) -> RowCounts:
     dropped = _counter(pc.value_counts(rows["dropped"].drop_null()))
     if dropped.total() == len(rows):
-        return RowCounts(len(rows), dropped, Counter(), 0, Counter(), Counter(), [])
+        return RowCounts(len(rows), dropped, Counter(), 0, Counter(), Counter(), [], Counter())
     kept = rows.filter(pc.is_null(rows["dropped"])) if dropped else rows
     times = kept["time"].drop_null().to_numpy()
     floats = [(column, name) for column in ID_COLUMNS for name in _commonest_floats(kept[column])]
     days, exact_times = _counter(pc.value_counts(times // DAY)), np.count_nonzero(times % QUARTER_HOUR)
-    return RowCounts(len(rows), dropped, days, int(exact_times), *_guests(kept["user"]), floats)
+    types = Counter[str]()
+    if "event" in kept.column_names:
+        counts = pc.value_counts(kept["event"].filter(pc.not_equal(kept["event"], "")))
+        types = _counter(counts.sort("descending", by="counts")[: MAX_TYPES + 1])
+    return RowCounts(len(rows), dropped, days, int(exact_times), *_guests(kept["user"]), floats, types)
 
 
 def _counter(value_counts: pa.StructArray) -> Counter:

@@ -17,6 +17,7 @@ REASONS = {
     "no_item": Reason("rows that have no item", "data.no_item and data.columns.item"),
     "guest": Reason("events of guests, whom no session column tells apart", "data.guests and data.columns.session"),
     "return": Reason("returns and cancellations, with a quantity of zero or less", "data.columns.quantity"),
+    "forgotten": Reason("events of users who were forgotten", "rayrec forget"),
     "duplicate": Reason("exact copies of other events", "data.duplicates"),
     "long_session": Reason("events of sessions that look like bots", "data.max_session_length"),
     "repeat": Reason("events on the same item as the event before", "data.collapse_repeats"),

@@ -5,11 +5,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rayrec.data.event_types import UNTYPED, EventTypes
 from rayrec.data.preparation.blocks import BLOCK_EVENT, BLOCK_SCHEMA, Mark, codes, mix
 from rayrec.data.reading.item_table import ItemTable
 
 
-def sessionize(rows: pa.Table, idle: int | None, item_table: ItemTable | None, user_before_login: bool) -> pa.Table:
+def sessionize(
+    rows: pa.Table, idle: int | None, item_table: ItemTable | None, user_before_login: bool, types: EventTypes = UNTYPED
+) -> pa.Table:
     """One row per session from all the events of some keys. A pause longer than `idle` starts a new session."""
     rows = rows.filter(pc.is_null(rows["dropped"])) if rows["dropped"].null_count < len(rows) else rows
     if not len(rows):
@@ -43,7 +46,11 @@ def sessionize(rows: pa.Table, idle: int | None, item_table: ItemTable | None, u
     if item_table is not None:
         prices = pc.coalesce(prices, item_table.prices_of(items))
     times = times if timed else row
-    events = pa.StructArray.from_arrays([items, pa.array(times), prices, pa.array(packed)], fields=list(BLOCK_EVENT))
+    places = np.zeros(len(rows), np.int8)
+    if types.names:
+        places = pc.index_in(rows["event"], pa.array(types.names)).fill_null(types.usual).to_numpy().astype(np.int8)
+    fields = [items, pa.array(times), prices, pa.array(places[ordered]), pa.array(packed)]
+    events = pa.StructArray.from_arrays(fields, fields=list(BLOCK_EVENT))
     columns = [
         names,
         pc.unique(rows["user"]).drop_null().take(pa.array(owners, mask=owners < 0)),

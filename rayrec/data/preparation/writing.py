@@ -1,7 +1,8 @@
 """From a log's rows to shards and their summary, on any kind of blocks."""
 
 import uuid
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,14 @@ import pyarrow.parquet as pq
 
 from rayrec.cluster.session import require_visible
 from rayrec.data.context import Context
+from rayrec.data.event_types import MAX_TYPES, EventTypes
+from rayrec.data.forgotten import Digests
 from rayrec.data.items import Items
 from rayrec.data.preparation import blocks, findings
 from rayrec.data.preparation.attributes import described_items
 from rayrec.data.preparation.blocks import Blocks, Mark
 from rayrec.data.preparation.cleaning import Cleaning
-from rayrec.data.preparation.inspection import Read, inspect, refuse_two_spellings
+from rayrec.data.preparation.inspection import Inspected, Read, inspect, refuse_two_spellings
 from rayrec.data.reading.item_table import ItemTable
 from rayrec.data.reading.log import Log
 from rayrec.data.rows import EVENT, SCHEMA, events_of, lengths_of
@@ -42,11 +45,17 @@ class Written:
 
 
 def write_shards(
-    log: Log, test: Log | None, item_table: ItemTable | None, attempt: Location, events_per_shard: int, read: Read
+    log: Log,
+    test: Log | None,
+    item_table: ItemTable | None,
+    attempt: Location,
+    events_per_shard: int,
+    read: Read,
+    forgotten: Digests,
 ) -> ShardSummary:
     """`attempt` is a folder that no other command writes to. Files are named from its parent."""
     config = log.config
-    cleaning = _cleaned(log, test, item_table, events_per_shard, read)
+    cleaning = _cleaned(log, test, item_table, events_per_shard, read, forgotten)
     items = cleaning.item_counts()["item"]
     unlisted = _count_unlisted(items, item_table) if item_table and config.items_path else 0
     described = Items.none()
@@ -57,16 +66,17 @@ def write_shards(
     is_strict = cleaning.timed and config.split_by != "sessions" and config.split != "leave_one_out" and not test
     asked_from = _ends_before(spans) if is_strict else {}
     (attempt / MARKER).write(b"")
-    write = partial(_write, attempt=attempt, timed=cleaning.timed, asked_from=asked_from)
+    write = partial(_write, attempt=attempt, timed=cleaning.timed, asked_from=asked_from, types=cleaning.types)
     written = list(cleaning.sessions.survey(write))
     (attempt / MARKER).remove()
     queries = {part: sum(block.queries.get(part, 0) for block in written) for part in PARTS}
+    checksum = sum(block.checksum for block in written) + described.digest() + cleaning.types.digest()
     return ShardSummary(
         source=config.path or "demo shop",
         synthetic=not config.path,
         columns={str(role): name for role, name in log.columns.items()},
         has_times=cleaning.timed,
-        context=Context(config.collapse_repeats),
+        context=Context(config.collapse_repeats, cleaning.types),
         baskets=cleaning.shuffled and cleaning.tied_share >= MIN_BASKET_SHARE,
         asked_from=asked_from,
         min_training_length=config.min_session_length if cleaning.cuts_in_time and not test else 1,
@@ -83,30 +93,47 @@ def write_shards(
             *findings.unused_orders(cleaning),
             *findings.unlisted_items(unlisted),
             *findings.attributes(described),
+            *findings.event_types(cleaning),
         ],
-        fingerprint=f"{(sum(block.checksum for block in written) + described.digest()) % 2**64:016x}",
+        fingerprint=f"{checksum % 2**64:016x}",
         split_fingerprint=f"{sum(block.split_checksum for block in written) % 2**64:016x}",
         files={part: [block.files[part] for block in written if part in block.files] for part in PARTS},
         **write_items(described, attempt),
     )
 
 
-def _cleaned(log: Log, test: Log | None, item_table: ItemTable | None, events_per_shard: int, read: Read) -> Cleaning:
+def _cleaned(
+    log: Log, test: Log | None, item_table: ItemTable | None, events_per_shard: int, read: Read, forgotten: Digests
+) -> Cleaning:
     inspected = [inspect(log, read), *([inspect(test, read, len(log.sources))] if test else [])]
     if log.config.point_zero == "refuse":
         refuse_two_spellings(inspected)
-    cleaning = Cleaning(inspected.pop(0), item_table, events_per_shard)  # popped, so that its rows can be freed
+    cleaning_of = partial(
+        Cleaning,
+        item_table=item_table,
+        events_per_shard=events_per_shard,
+        types=_types_of(inspected),
+        forgotten=forgotten,
+    )
+    cleaning = cleaning_of(inspected.pop(0))  # popped, so that its rows can be freed
     cleaning.remove_artefacts()
     if not test:
         cleaning.filter()
     cleaning.split()
     if test:
-        given = Cleaning(inspected.pop(), item_table, events_per_shard)
+        given = cleaning_of(inspected.pop())
         given.remove_artefacts(cleaning)
         cleaning.absorb_test(given)
     elif log.config.known_items_only:
         cleaning.drop_unknown_test_items()
     return cleaning
+
+
+def _types_of(inspected: list[Inspected]) -> EventTypes:
+    """A column with a great many values holds something else."""
+    counts, config = sum((one.counts.types for one in inspected), Counter[str]()), inspected[0].log.config
+    types = EventTypes.of(sorted(counts) if len(counts) <= MAX_TYPES else [], config)
+    return replace(types, usual=types.place(counts.most_common(1)[0][0])) if types.names else types
 
 
 def _count_unlisted(items: pa.ChunkedArray, item_table: ItemTable) -> int:
@@ -137,13 +164,16 @@ def _ends_before(spans: dict[Part, tuple[int, int]]) -> dict[Part, int]:
     return {part: max(ends[:index]) for index, part in enumerate(spans) if index}
 
 
-def _write(sessions: pa.Table, attempt: Location, timed: bool, asked_from: dict[Part, int]) -> Written:
+def _write(
+    sessions: pa.Table, attempt: Location, timed: bool, asked_from: dict[Part, int], types: EventTypes
+) -> Written:
     require_visible(attempt / MARKER)
     parts, offsets = sessions["part"].to_numpy(), offsets_of(lengths_of(sessions))
     by_part = np.argsort(parts, kind="stable")
     opening_rows = by_part[np.unique(sessions["last_row"].to_numpy()[by_part], return_index=True)[1]]
     has_history = np.ones(offsets[-1], dtype=bool)
     has_history[offsets[opening_rows]] = False
+    has_history &= types.are_targets(events_of(sessions, "type").to_numpy())
     event_parts = blocks.per_event(sessions, "part")
     starts = np.array([asked_from.get(part, np.iinfo(np.int64).min) for part in PARTS])
     is_query = has_history & (events_of(sessions, "time").to_numpy() >= starts[event_parts])

@@ -1,6 +1,6 @@
 """The SQL that turns a row of text cells into a typed event, or says why the row is dropped."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from rayrec.config.data import NO_VALUE, DataConfig, Role
@@ -37,8 +37,8 @@ class Typing:
     period: tuple[int, int] | None = None  # outside which a time is a stray
     guests: tuple[str, ...] = ()
 
-    def query(self, columns: Mapping[Role, str], has_attributes: bool) -> str:
-        """`columns` has the file's name for each role."""
+    def query(self, columns: Mapping[Role, str], extras: Collection[str]) -> str:
+        """`columns` has the file's name for each role. `extras` may have `event` and `attributes`, to pass on."""
         config, key = self.config, self.key
         ids = ", ".join(f'{id_sql(role, config)} AS "{role}"' for role in ID_ROLES if role in columns)
         absent = "".join(f', NULL::VARCHAR AS "{role}"' for role in ROLES if role not in columns)
@@ -55,7 +55,7 @@ class Typing:
                 FROM (SELECT *, {NUMBER} FROM (SELECT * REPLACE ({ids}){absent} FROM rows)))
             SELECT coalesce(key, '') AS key, {"known_user" if "user" in columns else "known_visitor"} AS "user", item,
                 typed_time AS time, typed_price AS price, typed_order AS "order", detail, row, _line,
-                {"attributes," * has_attributes}
+                {"attributes," * ("attributes" in extras)} {"lower(trim(event)) AS event," * ("event" in extras)}
                 coalesce(_fault || {literal(f". {MEND}")}, CASE {self._faults(columns)} END) AS fault,
                 CASE WHEN _fault IS NOT NULL THEN 'unreadable'
                     WHEN blank THEN 'empty_row'

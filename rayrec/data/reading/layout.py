@@ -27,13 +27,15 @@ class Layout:
 def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role] = ROLES) -> Layout:
     """For tables with the same names. Two candidates for a role are an error, never a guess."""
     names, where = tables[0].names, tables[0].content
-    unused = {"session": config.sessions != "auto", "event": not config.events}
+    unused = {"session": config.sessions != "auto", "event": not (config.events or config.infer_columns)}
     roles = [role for role in roles if not unused.get(role) and role not in config.expressions]
     given = {role: candidates(names, role, config) for role in roles if getattr(config.columns, role)}
     free = [name for name in names if not any(name in found for found in given.values())]
     beside = next(iter(candidates(names, "item", config)), "").rpartition(".")[0]
     found = {role: given[role] if role in given else candidates(free, role, config, beside) for role in roles}
     found = {role: [name for name in some if _suits(tables, name, role, config)] for role, some in found.items()}
+    if len(types := found.get("event", [])) > 1:  # beside a column of events, `type` is something else
+        found["event"] = [name for name in types if plain(name) != "type"] or types
     day, found["time"] = _day_and_time(tables, found.get("time", []), config)
     for role, some in found.items():
         if len(some) > 1:

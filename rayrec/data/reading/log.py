@@ -88,6 +88,10 @@ class Log:
         return self.sources[0].layout.attributes
 
     @property
+    def has_event_types(self) -> bool:
+        return "event" in self.columns and self.config.infer_columns
+
+    @property
     def unused_columns(self) -> list[str]:
         return [name for name in self.sources[0].table.names if name not in self.sources[0].layout.used]
 
@@ -107,7 +111,7 @@ class Log:
     def events(self, index: int, files_before: int = 0) -> Iterator[pa.Table]:
         """Source number `index` as rows of key, user, item, time, price, order, detail, row and `dropped`.
 
-        A log that describes its items has `attributes` too.
+        A log may have `attributes` and `event` too.
         """
         source = self.sources[index]
         first_row = (files_before + index) << ROW_BITS
@@ -115,7 +119,8 @@ class Log:
 
     def _typed(self, source: Source, texts: pa.Table) -> pa.Table:
         with explained(source.table.content):
-            events = sql(self.typing.query(source.layout.columns, "attributes" in texts.column_names), texts)
+            extras = {"attributes"}.intersection(texts.column_names).union(["event"] * self.has_event_types)
+            events = sql(self.typing.query(source.layout.columns, extras), texts)
         unreadable = events.filter(pc.equal(events["dropped"], "unreadable"))
         if len(unreadable) and not self.config.allow_bad_rows:
             first = unreadable.sort_by("_line")
@@ -135,7 +140,7 @@ class Log:
             if is_needed and role not in self.columns:
                 raise missing(label, first.names, str(first.content))
         for source in self.sources[1:]:
-            if differing := (source.layout.columns.keys() ^ self.columns.keys()) - {"quantity"}:
+            if differing := (source.layout.columns.keys() ^ self.columns.keys()) - {"quantity", "event"}:
                 raise InputError(
                     f"Only one of {first.content} and {source.table.content} has a column for {', '.join(differing)}."
                 )
