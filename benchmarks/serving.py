@@ -62,14 +62,14 @@ def run(bench, case="all"):
 def _beside_plain_serve(bundles, bodies, store):
     serve.run(Plain.bind(str(bundles["sr_ian"])), logging_config={"log_level": "ERROR"})
     # Its router backs off when many requests wait, so it gets the load that suits it best.
-    plain = max((_wrk(bodies, connections) for connections in (4, 4, 16, CONNECTIONS)), key=lambda one: one["rps"])
-    plain_lone = _wrk(bodies, 1)
+    plain = max((wrk(bodies, connections) for connections in (4, 4, 16, CONNECTIONS)), key=lambda one: one["rps"])
+    plain_lone = wrk(bodies, 1)
     report(model="sr_ian, plain Ray Serve", rps=plain["rps"], lone_ms=plain_lone["p50"])
     serve.shutdown()
     for name, path in bundles.items():
         roll_out(store, stage(store, str(path), ServeConfig(max_replicas=1)))
-        full, lone = _saturated(bodies), _wrk(bodies, 1)
-        half = _wrk(bodies, CONNECTIONS, pause_ms=2000 * CONNECTIONS / full["rps"])
+        full, lone = _saturated(bodies), wrk(bodies, 1)
+        half = wrk(bodies, CONNECTIONS, pause_ms=2000 * CONNECTIONS / full["rps"])
         ratios = {"rps_ratio": full["rps"] / plain["rps"], "lone_ratio": lone["p50"] / plain_lone["p50"]}
         report(model=name, rps=full["rps"], failed=full["failed"], lone_ms=lone["p50"], **ratios, half_load=half)
 
@@ -77,27 +77,27 @@ def _beside_plain_serve(bundles, bodies, store):
 def _beside_heavy_clients(bodies):
     heavy_body = bodies.with_name("heavy.jsonl")
     heavy_body.write_text(json.dumps(json.loads(bodies.read_text().split("\n")[0]) | {"k": MAX_K}))
-    _wrk(bodies, 1, seconds=2)
+    wrk(bodies, 1, seconds=2)
     for connections in (1, 8):
-        alone = _wrk(bodies, connections, seconds=8)
+        alone = wrk(bodies, connections, seconds=8)
         with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
             for _ in range(STALLED_UPLOADS):
                 client = stack.enter_context(socket.create_connection(("127.0.0.1", 8000)))
                 client.sendall(b"POST /recommend HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")
-            heavy = pool.submit(_wrk, heavy_body, HEAVY_CLIENTS, seconds=11)
+            heavy = pool.submit(wrk, heavy_body, HEAVY_CLIENTS, seconds=11)
             time.sleep(2)
-            beside = _wrk(bodies, connections, seconds=8)
+            beside = wrk(bodies, connections, seconds=8)
         ratios = {f"{key}_ratio": beside[key] / alone[key] for key in ("p50", "p99")}
         report(light_clients=connections, **ratios, alone=alone, beside=beside, heavy=heavy.result())
         time.sleep(1)
 
 
 def _saturated(bodies):
-    _wrk(bodies, CONNECTIONS, seconds=2)
-    return _wrk(bodies, CONNECTIONS, seconds=4)
+    wrk(bodies, CONNECTIONS, seconds=2)
+    return wrk(bodies, CONNECTIONS, seconds=4)
 
 
-def _wrk(bodies, connections, seconds=3, pause_ms=0):
+def wrk(bodies, connections, seconds=3, pause_ms=0, url="http://127.0.0.1:8000/recommend"):
     script = bodies.with_suffix(".lua")
     script.write_text(
         SCRIPT % (bodies, f"function delay() return math.random() * {2 * pause_ms} end" if pause_ms else "")
@@ -110,6 +110,6 @@ def _wrk(bodies, connections, seconds=3, pause_ms=0):
         "--timeout=10s",
         "-s",
         script,
-        "http://127.0.0.1:8000/recommend",
+        url,
     ]
     return json.loads(subprocess.run(words, capture_output=True, text=True, check=True).stdout.splitlines()[-1])

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from rayrec.errors import InputError
 
 if TYPE_CHECKING:
-    from rayrec.api import fit, load, search
+    from rayrec.api import evaluate, fit, load, refresh, search
     from rayrec.models import register
 
-__all__ = ["InputError", "fit", "load", "register", "search"]
+__all__ = ["InputError", "evaluate", "fit", "load", "refresh", "register", "search"]
 
 # Torch's threads spin while they wait for each other, by default so long that one other busy process makes training
 # thirty times slower. OpenMP reads this when torch is imported, which in Ray's workers too is after this line.

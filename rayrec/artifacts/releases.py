@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -17,6 +18,15 @@ from rayrec.storage import Location
 STORES = "serving"  # a storage's folder of release stores, one for each application
 KEPT_RELEASES = 10
 STAGED_SECONDS = 3600  # how long a bundle that no release lists may still be on its way to a server
+Arm = Literal["current", "new"]
+
+
+class Experiment(BaseModel):
+    """What a new release is served beside."""
+
+    current: "Release"
+    share: float  # of the users, who get the new one
+    began: int  # in nanoseconds, which also names it in the logs
 
 
 class Release(BaseModel):
@@ -26,6 +36,9 @@ class Release(BaseModel):
     run: str | None = None  # the run whose current model it was, if any
     rollout: int = 0  # when its rollout began, in nanoseconds, which puts rollouts in order
     restored: bool = False  # whether it is an earlier release again, and so rejects those that came after that one
+    experiment: Experiment | None = None
+    since: int = 0  # when its model began to be served, in nanoseconds; 0 if that was not recorded
+    tested_recall: float | None = None  # recall@20 in its run's test
 
     @property
     def model(self) -> str:
@@ -34,6 +47,10 @@ class Release(BaseModel):
     @property
     def version(self) -> str:
         return self.versions[self.model]
+
+    @property
+    def arms(self) -> dict[Arm, "Release"]:
+        return {"current": self.experiment.current, "new": self} if self.experiment else {"current": self}
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,15 @@ class ReleaseStore:
     @classmethod
     def of(cls, settings: Settings) -> "ReleaseStore":
         return cls(Location.of(settings.storage) / STORES / settings.serve.app)
+
+    @classmethod
+    def all_in(cls, storage: Location) -> list["ReleaseStore"]:
+        return [cls(folder) for folder in (storage / STORES).children() if not folder.info().is_file]
+
+    def require_present(self) -> None:
+        """A disk that is away looks empty, and a write would make its folders anew. A bucket fails by itself."""
+        if not self.folder.scheme and not (self.folder / "bundles").exists():
+            raise FileNotFoundError(f"{self.folder} is not there.")
 
     @property
     def storage(self) -> Location:
@@ -77,14 +103,22 @@ class ReleaseStore:
                 restored = any(earlier.version == release.version for earlier in history)
                 self._append(history, release.model_copy(update={"restored": restored}))
 
-    def remove_abandoned_bundles(self) -> None:
-        """Delete what rollouts that failed or were killed left behind."""
-        listed, long_ago = _versions(self.history()), time.time_ns() - STAGED_SECONDS * 10**9
+    def versions(self) -> set[str]:
+        """All that is served, or that rollbacks can reach."""
+        return _versions(self.history())
+
+    def abandoned_bundles(self) -> Iterator[Location]:
+        """What rollouts that failed or were killed left behind."""
+        listed, long_ago = self.versions(), time.time_ns() - STAGED_SECONDS * 10**9
         for folder in (self.folder / "bundles").children():
             if folder.name not in listed:
                 times = [file.info().mtime_ns or 0 for file in folder.children()]
                 if times and max(times) < long_ago:
-                    self._remove_bundle(folder.name)
+                    yield folder
+
+    def remove_abandoned_bundles(self) -> None:
+        for folder in self.abandoned_bundles():
+            self._remove_bundle(folder.name)
 
     def unavailable(self) -> list[str]:
         return _read_list(self.unavailable_file, TypeAdapter(list[str]))
@@ -108,9 +142,12 @@ class ReleaseStore:
             yield
 
     def _append(self, history: list[Release], release: Release) -> None:
-        same = [position for position, earlier in enumerate(history) if earlier.version == release.version]
-        replaces = same and (release.restored or same[-1] == len(history) - 1)
-        kept = [*(history[: same[-1]] if replaces else history), release][-KEPT_RELEASES:]
+        goes_on = history and _served(history[-1]) == _served(release)
+        release = release.model_copy(update={"since": history[-1].since if goes_on else time.time_ns()})
+        before = [one for one in history if not one.experiment]  # no rollback leads into an experiment
+        same = [position for position, earlier in enumerate(before) if earlier.version == release.version]
+        replaces = same and not release.experiment and (release.restored or same[-1] == len(before) - 1)
+        kept = [*(before[: same[-1]] if replaces else before), release][-KEPT_RELEASES:]
         (self.folder / "releases.json").write_json([one.model_dump() for one in kept])
         for version in _versions(history) - _versions(kept):
             self._remove_bundle(version)
@@ -121,7 +158,11 @@ class ReleaseStore:
 
 
 def _versions(releases: list[Release]) -> set[str]:
-    return {version for release in releases for version in release.versions.values()}
+    return {version for release in releases for arm in release.arms.values() for version in arm.versions.values()}
+
+
+def _served(release: Release) -> tuple[str, int | None]:
+    return release.version, release.experiment.began if release.experiment else None
 
 
 def _read_list(file: Location, adapter: TypeAdapter[list]) -> list:

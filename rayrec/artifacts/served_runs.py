@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel, ValidationError
 
 from rayrec.artifacts.bundle import MANIFEST, Manifest, copy_bundle, find_bundle
-from rayrec.artifacts.releases import STORES, Release, ReleaseStore
+from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.artifacts.run import Run
 from rayrec.errors import InputError
 from rayrec.storage import Location
@@ -39,6 +39,11 @@ def run_around(path: Location) -> Run | None:
     return next((Run(folder) for folder in folders if Run(folder).exists()), None)
 
 
+def runs_in(storage: Location) -> list[Run]:
+    runs = (Run(folder) for folder in storage.children() if not folder.info().is_file)
+    return [run for run in runs if run.exists()]
+
+
 def link(run: Run, store: ReleaseStore) -> None:
     """Let the run know that `store` serves it, and forget stores that are gone."""
     before = Links.read(run).stores
@@ -47,15 +52,20 @@ def link(run: Run, store: ReleaseStore) -> None:
         (run.folder / LINKS).write_json(Links(stores=stores).model_dump())
 
 
+def stores_of(run: Run) -> list[ReleaseStore]:
+    """Those of all the applications that have served the run."""
+    linked = Links.read(run).stores
+    stores = [ReleaseStore(folder) for folder in map(Location.of, linked) if folder.exists()]
+    return stores + _unlinked_stores(run, linked)
+
+
 def unavailable_for(path: Location) -> list[str]:
     """The items that any application of this run leaves out. A bundle outside a run has none."""
     run = run_around(path)
     if run is None:
         return []
-    linked = Links.read(run).stores
     try:
-        stores = [ReleaseStore(folder) for folder in map(Location.of, linked) if folder.exists()]
-        stores += _unlinked_stores(run, linked)
+        stores, linked = stores_of(run), Links.read(run).stores
         if linked and not stores:
             logger.warning("No item is unavailable, because the run's release folder is gone: %s", ", ".join(linked))
         return list(dict.fromkeys(item for store in stores for item in store.unavailable()))
@@ -70,8 +80,7 @@ def run_that_gave(release: Release, store: ReleaseStore) -> Run | None:
     if release.run and release.version in _held_versions(named := Run(Location.of(release.run))):
         return named
     # It was renamed or its storage was moved, or the release does not name it.
-    runs = (Run(folder) for folder in store.storage.children() if not folder.info().is_file)
-    return next((run for run in runs if run.exists() and _current_version(run) == release.version), None)
+    return next((run for run in runs_in(store.storage) if _current_version(run) == release.version), None)
 
 
 def last_release_of(run: Run, history: list[Release]) -> Release | None:
@@ -90,12 +99,19 @@ def make_current(run: Run, bundle: Location) -> None:
 def _unlinked_stores(run: Run, linked: list[str]) -> list[ReleaseStore]:
     """Those of the run's own storage that have served it: a moved storage, a read-only run or format 1 has no link."""
     try:
-        folders = (run.folder.parent / STORES).children()
+        stores = [store for store in ReleaseStore.all_in(run.folder.parent) if str(store.folder) not in linked]
     except OSError:  # a reader's rights may end at the run
         return []
-    stores = [ReleaseStore(folder) for folder in folders if str(folder) not in linked]
-    stores = [store for store in stores if store.unavailable_file.exists()]
-    return [store for store in stores if last_release_of(run, store.history())]
+    return [store for store in stores if _has_served(store, run)]
+
+
+def _has_served(store: ReleaseStore, run: Run) -> bool:
+    try:
+        return last_release_of(run, store.history()) is not None
+    except (InputError, OSError):
+        if store.unavailable_file.exists():  # which may be about this run
+            raise
+        return False
 
 
 def _held_versions(run: Run) -> set[str | None]:

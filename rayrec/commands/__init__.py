@@ -11,7 +11,7 @@ from rayrec.errors import Failure, InputError, unknown
 
 MODELS = "a model, a comma-separated list, or a group: papers, baselines or all"
 TARGET = "a run's folder or a bundle"
-COMMANDS = {
+COMMANDS = {  # each is also `python -m rayrec.NAME`
     "tune": ("Search for the best model, refit it, test it once and write the run.", {"models": MODELS}),
     "train": ("The same as tune, for one configuration.", {"models": MODELS}),
     "prepare": ("Read a log into session shards, and show what was kept.", {}),
@@ -19,11 +19,17 @@ COMMANDS = {
     "recommend": ("Answer for the items given, or score the log at data.path to Parquet.", {"target": TARGET}),
     "evaluate": ("Metrics of a run or bundle on the log at data.path.", {"target": TARGET}),
     "refresh": (
-        "Teach a run's current model a newer log, or a file of just the new days.",
+        "Teach a run's current model a newer log, a file of just the new days, or the logged events.",
         {"target": "a run's folder"},
     ),
     "rollback": ("Serve the release before the current one again.", {}),
     "unavailable": ("Show or change the list of items that are never served.", {}),
+}
+ALL_COMMANDS: dict[str, tuple[str, dict[str, str]]] = COMMANDS | {
+    "status": ("Show the runs, what is served, how it does, and which arm of an experiment is better.", {}),
+    "promote": ("End an experiment by giving every user its new release.", {}),
+    "stop": ("End an application.", {}),
+    "clean": ("List what the storage can do without; --yes deletes it.", {}),
 }
 SETTINGS = """settings, as key=value (all of them: docs/settings.md):
   data.path=clicks.csv     a file, folder, glob or URI; the demo shop by default
@@ -41,7 +47,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def parser_for(command: str) -> Parser:
-    summary, positionals = COMMANDS[command]
+    summary, positionals = ALL_COMMANDS[command]
     parser = Parser(
         f"rayrec {command}", description=summary, epilog=SETTINGS, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -49,7 +55,7 @@ def parser_for(command: str) -> Parser:
         parser.add_argument(name, help=meaning)
     takes_items = command in ("recommend", "unavailable")
     parser.add_argument("words", nargs="*", metavar="ITEM or key=value" if takes_items else "key=value")
-    if command in ("prepare", "evaluate", "recommend"):
+    if command in ("prepare", "evaluate", "recommend", "status"):
         parser.add_argument("--json", action="store_true", help="print JSON")
     if command == "recommend":
         parser.add_argument("-k", type=int, default=10, help="items per answer (default 10)")
@@ -71,6 +77,9 @@ def parser_for(command: str) -> Parser:
             "--force", action="store_true", help="replace the current model even if it is damaged or better"
         )
         parser.add_argument("--retrain", action="store_true", help="train from nothing, with a new reranker")
+        parser.add_argument("--events", action="store_true", help="learn the events that its servers were sent")
+    if command == "clean":
+        parser.add_argument("--yes", action="store_true", help="delete what is listed")
     if command == "unavailable":
         parser.add_argument("--file", help="a table with an item column, a JSON list, or one item on each line")
         change = parser.add_mutually_exclusive_group()
@@ -83,13 +92,13 @@ def parser_for(command: str) -> Parser:
 def run(arguments: Sequence[str]) -> int:
     """Exit status 0 on success, 2 on bad input, 130 when interrupted and 1 otherwise."""
     if not arguments or arguments[0] in ("-h", "--help"):
-        lines = (f"  {name:12} {summary}" for name, (summary, _) in COMMANDS.items())
+        lines = (f"  {name:12} {summary}" for name, (summary, _) in ALL_COMMANDS.items())
         print("usage: rayrec COMMAND [--help] [key=value ...]\n", *lines, "", SETTINGS, sep="\n")
         return 0
     command, *rest = arguments
     try:
-        if command not in COMMANDS:
-            raise unknown("command", command, COMMANDS)
+        if command not in ALL_COMMANDS:
+            raise unknown("command", command, ALL_COMMANDS)
         options = parser_for(command).parse_intermixed_args(rest)
         importlib.import_module("rayrec.console").show_progress()
         importlib.import_module(f"rayrec.commands.{command}").main(options)

@@ -1,27 +1,19 @@
 from argparse import Namespace
 
-from rayrec.artifacts.bundle import MANIFEST, find_bundle
-from rayrec.artifacts.run import Run
-from rayrec.commands.shared import settings_of
+from rayrec.config.compose import parse_arguments
 from rayrec.console import output
-from rayrec.errors import InputError
-from rayrec.storage import Location
 from rayrec.workflows.deploy import check_deployment, deploy
 from rayrec.workflows.refresh import Refresh
 
 
 def main(options: Namespace) -> None:
-    find_bundle(options.target)
-    run = Run(Location.of(options.target))
-    if not (run.folder / "best" / MANIFEST).exists():
-        raise InputError(f"{run.folder} is a bundle. Name its run, which knows how to read the log.")
-    settings = settings_of(options.words, options.target)
-    if settings.model or settings.train:
-        raise InputError("refresh keeps the winning settings. To change model.* or train.*, use train or tune.")
+    job = Refresh.check(options.target, parse_arguments(options.words), options.retrain, options.force, options.events)
+    run, settings = job.run, job.settings
     if settings.deploy:
         check_deployment(settings)
-    if (live := Refresh(run, settings, options.retrain, options.force).finish()) is None:
-        output.print(f"Up to date: the current model has learned all of {settings.data.path or 'the demo shop'}.")
+    if (live := job.finish()) is None:
+        log = "the logged events" if options.events else settings.data.path or "the demo shop"
+        output.print(f"Up to date: the current model has learned all of {log}.")
     else:
         if scores := ", ".join(f"{name} {score:.2%}" for name, score in live.scores.items()):
             output.print(f"Held-out {settings.search.metric} of the model alone: {scores}")

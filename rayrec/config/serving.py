@@ -30,6 +30,10 @@ class ServeConfig(Config):
     """Share of a GPU for a replica."""
     follow: bool = False
     """Let replicas load the run's current model whenever it changes, with no command on their cluster."""
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Give the new release this share of users, beside the current one. It counts only on the command itself."""
+    log_days: Annotated[int, Field(ge=0, le=36_500)] = 30
+    """How long served lists and events are kept. With 0, none are logged."""
 
     @model_validator(mode="after")
     def _bounds_are_ordered(self) -> Self:

@@ -17,8 +17,10 @@ from rayrec.config.compose import settings_from
 from rayrec.config.plugins import RegisteredModels
 from rayrec.config.serving import ServeConfig
 from rayrec.errors import Failure, InputError
-from rayrec.serve.access import KEY_VARIABLE, is_loopback, is_public, key_digest
-from rayrec.serve.replica import MAX_BATCH_SIZE, MAX_WAITING, Replica
+from rayrec.serve.access import KEY_VARIABLE, Guard, is_loopback, is_public, key_digest
+from rayrec.serve.batching import MAX_BATCH_SIZE
+from rayrec.serve.experiments import beside
+from rayrec.serve.replica import MAX_WAITING, Replica
 from rayrec.serve.scaling import replicas_needed
 from rayrec.serve.staging import stage
 from rayrec.serve.uploads import MAX_UPLOADS
@@ -44,8 +46,10 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     """The entry point of Serve config files: `run` names a run or bundle, and other keys are settings."""
     settings = settings_from({key: value for key, value in arguments.items() if key != "run"})
     store = ReleaseStore.of(settings)
-    public = is_public(settings.serve, next(reversed(store.history()), None), running=False)
+    last = next(reversed(store.history()), None)
+    public = is_public(settings.serve, last, running=False)
     release = stage(store, arguments["run"], settings.serve.model_copy(update={"public": public}))
+    release = beside(last, release, settings.serve.share or 1)
     return _application(store, store.begin_rollout(release), settings.resources.device)
 
 
@@ -150,7 +154,8 @@ def _application(store: ReleaseStore, release: Release, device: str) -> serve.Ap
             downscale_delay_s=config.downscale_delay_s,
         ),
     )
-    return deployment.bind(store, release, key_digest(host, config.public), device, RegisteredModels())
+    guard = Guard(key_digest(host, config.public), is_loopback(host))
+    return deployment.bind(store, release, guard, device, RegisteredModels())
 
 
 def _replicas_error(app: str) -> str | None:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 import torch
 
 from rayrec.artifacts.bundle import Manifest, find_bundle
-from rayrec.artifacts.releases import Release, ReleaseStore
+from rayrec.artifacts.releases import Arm, Release, ReleaseStore
 from rayrec.recommender import Recommender
+from rayrec.request import Request
+from rayrec.serve.experiments import gets_new
 from rayrec.serve.staging import stage_bundle
 
 logger = logging.getLogger("ray.serve")
@@ -21,13 +23,27 @@ class LoadedRelease:
         self._store, self._device = store, device
         # The rollout's other replicas may have followed the run since.
         self.release = next((one for one in store.history()[-1:] if one.rollout == release.rollout), release)
-        self.models = {name: Recommender(store.bundle(one), device) for name, one in self.release.versions.items()}
-        for recommender in self.models.values():
+        versions = self.release.arms["current"].versions
+        self.models = {name: Recommender(store.bundle(one), device) for name, one in versions.items()}
+        self._new = Recommender(store.bundle(self.release.version), device) if self.release.experiment else None
+        for recommender in self._recommenders:
             recommender.warm_up()
         self.has_been_asked = self._recorded = False
         self._loaded_at = self._next_look = time.monotonic()
         self._unavailable_stamp: tuple[int | None, int | None] | None = None
         self._read_unavailable()
+
+    @property
+    def arms(self) -> dict[Arm, Recommender]:
+        current = next(iter(self.models.values()))
+        return {"current": current, "new": self._new} if self._new else {"current": current}
+
+    def arm_of(self, request: Request) -> Arm:
+        return "new" if gets_new(self.release, request.user, request.session) else "current"
+
+    @property
+    def _recommenders(self) -> list[Recommender]:
+        return [*self.models.values(), *([self._new] if self._new else [])]
 
     def catch_up(self) -> None:
         """Whatever fails here is tried again next time, and the replica goes on with what it has."""
@@ -38,6 +54,7 @@ class LoadedRelease:
         }
         for purpose, step in steps.items():
             try:
+                self._store.require_present()
                 step()
             except Exception as error:
                 logger.warning("Cannot %s: %s", purpose, error)
@@ -58,12 +75,12 @@ class LoadedRelease:
         is_recent = time.time_ns() - (info.mtime_ns or 0) < 3e9
         if (stamp := (info.mtime_ns, info.size)) != self._unavailable_stamp or is_recent:
             ids = self._store.unavailable()
-            for recommender in self.models.values():
+            for recommender in self._recommenders:
                 recommender.leave_out(ids)
             self._unavailable_stamp = stamp
 
     def _follow_run(self) -> None:
-        if not (self.release.serve.follow and self.release.run) or time.monotonic() < self._next_look:
+        if self._new or not (self.release.serve.follow and self.release.run) or time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + FOLLOW_SECONDS
         folder = find_bundle(self.release.run)

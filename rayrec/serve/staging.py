@@ -33,7 +33,9 @@ def stage(store: ReleaseStore, path: "str | Location", config: ServeConfig) -> R
             logger.warning("Cannot note in %s that it is served from %s: %s", run.folder, store.folder, error)
     is_current = run is not None and winner.name in ("best", "live") and find_bundle(run.folder).path == winner.path
     source = str(winner.parent) if is_current else None
-    return Release(versions=versions, serve=config, keyed=has_key(), run=source)
+    summary = run.summary() if run else {}
+    tested = summary.get("test", {}).get("recall@20") if summary.get("model") == next(iter(versions)) else None
+    return Release(versions=versions, serve=config, keyed=has_key(), run=source, tested_recall=tested)
 
 
 def stage_bundle(store: ReleaseStore, folder: Location, device: torch.device = CPU) -> Recommender:
@@ -45,8 +47,8 @@ def stage_bundle(store: ReleaseStore, folder: Location, device: torch.device = C
     return recommender
 
 
-def restage(store: ReleaseStore, earlier: Release, config: ServeConfig) -> Release:
-    """An earlier release's models, with today's settings and access."""
+def restage(store: ReleaseStore, earlier: Release, config: ServeConfig, restored: bool = True) -> Release:
+    """An earlier release's models alone, with today's settings and access."""
     for version in earlier.versions.values():
         Recommender(store.bundle(version)).warm_up()
-    return earlier.model_copy(update={"serve": config, "keyed": has_key(), "restored": True})
+    return earlier.model_copy(update={"serve": config, "keyed": has_key(), "restored": restored, "experiment": None})

@@ -2,20 +2,23 @@
 
 import signal
 import socket
-import time
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 import psutil
 
+from rayrec.artifacts.heartbeats import live_replicas
 from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.artifacts.served_runs import last_release_of, make_current, run_that_gave
-from rayrec.cluster.session import is_private, ray_session
+from rayrec.cluster.session import environment, is_private, ray_session
 from rayrec.config.serving import ServeConfig
 from rayrec.config.settings import Settings
 from rayrec.console import output
 from rayrec.errors import Failure, InputError
-from rayrec.serve.access import is_public, key_digest
+from rayrec.serve.access import is_loopback, is_public, key_digest
+from rayrec.serve.experiments import beside, require_current
 from rayrec.serve.staging import restage, stage
 from rayrec.storage import Location
 
@@ -50,7 +53,7 @@ class Application:
         """The command's own words, over the application's settings, over those of the run."""
         last = self.deployed or next(reversed(self.history), None)
         own = asked.model_dump(exclude_unset=True)
-        values = (last.serve if last else asked).model_dump() | own
+        values = (last.serve if last else asked).model_dump() | {"share": None} | own
         checked = ServeConfig.parse(values | {"public": is_public(asked, last, self.running)}, "serve")
         if not self.running:  # otherwise the cluster's address holds, and is checked in the rollout
             key_digest(checked.host, checked.public)
@@ -58,10 +61,29 @@ class Application:
             _require_free_port(checked)
         return ServeConfig.model_construct(set(own), **dict(checked))
 
+    def next_release(self, path: Location, config: ServeConfig) -> Release:
+        last = next(reversed(self.history), None)
+        release = beside(last, stage(self.store, path, config), config.share)
+        if last and last.experiment and not release.experiment:
+            self.protect_experiment(config)
+            output.print(f"This ends the experiment with {last.model} {last.version}.")
+        return release
+
+    def protect_experiment(self, config: ServeConfig) -> None:
+        """A nightly refresh must not end one unasked."""
+        if self.running and self.history and self.history[-1].experiment and config.share is None:
+            raise InputError(
+                f"{config.app} is running an experiment. End it with `rayrec promote` or `rayrec rollback`, "
+                "or give serve.share, with which this model takes the new arm's place."
+            )
+
 
 def check_deployment(settings: Settings) -> None:
     """Refuse now what `deploy` would refuse after a long job."""
-    Application.find(settings).next_config(settings.serve)
+    application = Application.find(settings)
+    config = application.next_config(settings.serve)
+    application.protect_experiment(config)
+    require_current(next(reversed(application.history), None), config.share)
 
 
 def deploy(settings: Settings, path: Location) -> None:
@@ -69,20 +91,49 @@ def deploy(settings: Settings, path: Location) -> None:
     with _cluster():
         application = Application.find(settings)
         config = application.next_config(settings.serve)
-        _serve(application.store, stage(application.store, path, config), settings)
+        _serve(application.store, application.next_release(path, config), settings)
 
 
 def roll_back(settings: Settings) -> None:
     """Serve the release before the current one. The run goes back first, so a killed rollback can be repeated."""
-    with _cluster():
+    with _server(settings):
         application = Application.find(settings)
         store, history = application.store, application.history
-        earlier = [release for release in history if release.version != history[-1].version]
+        earlier = [release for release in history if release.version != history[-1].version and not release.experiment]
+        earlier += [release.experiment.current for release in history[-1:] if release.experiment]
         if not earlier:
             raise InputError(f"{store.folder} records no earlier release to go back to.")
         release = restage(store, earlier[-1], application.next_config(settings.serve))
-        restore_run(store, history[-1], earlier)
+        if release.version != history[-1].version:  # which an experiment may have in both arms
+            restore_run(store, history[-1], earlier)
         _serve(store, release, settings)
+
+
+def promote(settings: Settings) -> None:
+    """Give every user the new arm of the experiment."""
+    with _server(settings):
+        application = Application.find(settings)
+        store, history = application.store, application.history
+        if not history or not history[-1].experiment:
+            raise InputError(
+                f"{store.folder} records no experiment. One begins with `rayrec serve RUN serve.share=0.1`."
+            )
+        config = application.next_config(settings.serve)
+        _serve(store, restage(store, history[-1], config, restored=False), settings)
+
+
+def stop(settings: Settings) -> None:
+    """End the application once its requests are answered. Its store stays, so `serve` goes on from there."""
+    with _server(settings):
+        application = Application.find(settings)
+        if not application.running:
+            elsewhere = next((one.ray_address for one in live_replicas(application.store)), None)
+            where = f"It runs on the Ray at {elsewhere}: set RAY_ADDRESS." if elsewhere else "See `rayrec status`."
+            raise InputError(f"{settings.serve.app} is not running here. {where}")
+        from ray import serve
+
+        serve.delete(settings.serve.app)
+        output.print(f"Stopped {settings.serve.app}. Its releases and logs stay in {application.store.folder}")
 
 
 def restore_run(store: ReleaseStore, rejected: Release, earlier: list[Release]) -> None:
@@ -110,6 +161,19 @@ def _cluster() -> AbstractContextManager[None]:
     return nullcontext() if is_private() else ray_session()
 
 
+@contextmanager
+def _server(settings: Settings) -> Iterator[None]:
+    """`_cluster`, or without RAY_ADDRESS the private Ray of this machine on which the application runs."""
+    addresses = [
+        one.ray_address
+        for one in (live_replicas(ReleaseStore.of(settings)) if is_private() else [])
+        if one.host == socket.gethostname() and psutil.pid_exists(one.pid)
+        if is_loopback(one.ray_address.rpartition(":")[0])
+    ]
+    with environment({"RAY_ADDRESS": addresses[0]} if addresses else {}), _cluster():
+        yield
+
+
 def _require_free_port(config: ServeConfig) -> None:
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
@@ -129,6 +193,10 @@ def _serve(store: ReleaseStore, release: Release, settings: Settings) -> None:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # as systemd and Docker stop it; Ray would abort
         address = roll_out(store, release, settings.resources.device)
         output.print(f"Serving {release.model} {release.version} at {address}/recommend")
+        if experiment := release.experiment:
+            others = f"{experiment.current.model} {experiment.current.version}"
+            output.print(f"It answers {experiment.share * 100:g}% of the users, and {others} the others.")
+        output.print(f"Console: {address}/console")
         output.print(f"Releases and {len(store.unavailable()):,} unavailable items are kept in {store.folder}")
         if is_private():
             _stay_while_ray_runs()
@@ -142,13 +210,28 @@ def _stay_while_ray_runs() -> None:
 
     output.print(f"Ctrl-C stops it. To deploy onto it, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
     vital = {name: psutil.Process(pid) for name, pid in vital_process_ids().items()}
+    done = threading.Event()
+    threading.Thread(target=_notice_last_stop, args=(done,), daemon=True).start()  # asking a dead Ray may hang
     try:
-        while not (ended := [name for name, process in vital.items() if not _is_alive(process)]):
-            time.sleep(0.5)
-    except KeyboardInterrupt:
-        output.print("Stopping.")
-        return
-    raise Failure(f"Ray's {ended[0]} has ended, so the server stops. The same command starts it again.")
+        with suppress(KeyboardInterrupt):
+            while not done.wait(0.5):
+                if ended := [name for name, process in vital.items() if not _is_alive(process)]:
+                    raise Failure(f"Ray's {ended[0]} has ended, so the server stops. The same command starts it again.")
+    finally:
+        done.set()
+    output.print("Stopping.")
+
+
+def _notice_last_stop(done: threading.Event) -> None:
+    """Set the event once `stop` has ended the last application."""
+    from rayrec.cluster.internals import serve_client
+
+    client, empty_for = serve_client(), 0
+    while not done.wait(2):
+        with suppress(Exception):
+            empty_for = 0 if client.get_serve_details()["applications"] else empty_for + 1
+        if empty_for > 1:  # by when that command has had its answer
+            done.set()
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,9 +1,10 @@
-"""Bringing a run's current model up to date with a whole log, or with a file of just the new days."""
+"""Bringing a run's current model up to date with a whole log, a file of just the new days, or the logged events."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
@@ -21,6 +22,8 @@ from rayrec.data.shards import Shards
 from rayrec.data.streaming import ItemCounts
 from rayrec.errors import InputError, refusal
 from rayrec.storage import Location
+from rayrec.workflows import logged_events
+from rayrec.workflows.inherited import settings_for
 
 if TYPE_CHECKING:
     from rayrec.workflows.updating import Refreshed
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 MIN_EVENT_RATIO = 0.5  # of a whole log, against the one that the current model learned from
 MIN_KNOWN_SHARE = 0.1  # of a log's events
+SHARDS_ARE_GONE = "The shards of the run's earlier log are gone, so give the whole log this time."
 
 
 @dataclass(frozen=True)
@@ -45,19 +49,33 @@ class Refresh:
     settings: Settings
     retrain: bool = False
     force: bool = False
+    from_events: bool = False
+
+    @classmethod
+    def check(cls, target: str, values: Mapping[str, Any], retrain: bool, force: bool, from_events: bool) -> "Refresh":
+        find_bundle(target)
+        run = Run(Location.of(target))
+        if not (run.folder / "best" / MANIFEST).exists():
+            raise InputError(f"{run.folder} is a bundle. Name its run, which knows how to read the log.")
+        settings = settings_for(values, target)
+        if settings.model or settings.train:
+            raise InputError("refresh keeps the winning settings. To change model.* or train.*, use train or tune.")
+        if from_events and "data.path" in values:
+            raise InputError("A refresh learns from a log or from the logged events. For both, refresh twice.")
+        return cls(run, settings, retrain, force, from_events)
 
     def finish(self) -> "Refreshed | None":
         """None if the current model has already learned this log."""
         # The papers' rule for test sets would drop the very items that a refresh is for.
         data = self.settings.data.model_copy(update={"known_items_only": False, "test_path": None})
-        preparation = Preparation.check_whole(self._with_earlier_ties(data), self._storage)
+        files = None if self.from_events else Preparation.check_whole(self._with_earlier_ties(data), self._storage)
         with ray_session(), self.run.exclusive():
             require_shared(self.run.folder)
             slot, catalogue, training = self._current()
-            given = preparation.shards()
-            if not self.force:
-                _refuse_other_ids(given, catalogue)
-            log = self._whole_log(given, data, preparation, catalogue, training)
+            if files is None:
+                log = self._with_logged_events(data, catalogue, training)
+            else:
+                log = self._whole_log(self._shards(files, catalogue), data, files, catalogue, training)
             is_learned = log.shards.summary.fingerprint == training.fingerprint and not self.run.is_as_tested(slot)
             if is_learned and not (self.retrain or self.force):
                 return None
@@ -104,6 +122,26 @@ class Refresh:
                 raise InputError(f"{error} Use --force to replace it, starting from the tested model.") from None
             bundle = Bundle.load(folder := self.run.folder / "best")
         return folder.name, bundle.catalogue, bundle.training
+
+    def _shards(self, preparation: Preparation, catalogue: Catalogue) -> Shards:
+        shards = preparation.shards()
+        if not self.force:
+            _refuse_other_ids(shards, catalogue)
+        return shards
+
+    def _with_logged_events(self, data: DataConfig, catalogue: Catalogue, training: Training) -> WholeLog:
+        """The earlier log and the events after it. Its files stay the run's, for a later refresh from an export."""
+        if not catalogue.shape.days:
+            raise InputError("The run's log has no times, so there is no telling which events are new to it.")
+        earlier = cached_log(self.run.current_source(), self._storage) or self._prepared_again(training)
+        if earlier is None:
+            raise InputError(SHARDS_ARE_GONE)
+        has_no_sessions = data.sessions == "auto" and "session" not in earlier.shards.summary.columns
+        has_users_whole = data.sessions == "user" or (has_no_sessions and data.split == "leave_one_out")
+        if (events := logged_events.events_after(self.run, catalogue.last_time, has_users_whole)) is None:
+            return earlier
+        with logged_events.prepared(events, data, has_users_whole, self._storage) as preparation:
+            return _with_window(earlier, self._shards(preparation, catalogue), earlier.source, has_users_whole)
 
     def _whole_log(
         self, given: Shards, data: DataConfig, preparation: Preparation, catalogue: Catalogue, training: Training
@@ -152,7 +190,7 @@ def _is_window(first: int, earlier: WholeLog | None, known_until: int) -> bool:
 
 def _with_window(earlier: WholeLog | None, window: Shards, source: Source, continues: bool) -> WholeLog:
     if earlier is None:
-        raise InputError("The shards of the run's earlier log are gone, so give the whole log this time.")
+        raise InputError(SHARDS_ARE_GONE)
     if (both := extended(earlier.shards, window, continues)) is None:
         return earlier
     shards, first_added = both

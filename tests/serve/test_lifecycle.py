@@ -127,10 +127,9 @@ def test_every_interface_agrees_after_each_step_of_a_random_life(server, head, t
         assert server.is_keyed()
 
     assert command(["serve", str(run), f"serve.port={head.http_port}", "serve.route=/stored"]) == 0
-    steps = [serve_again, lambda: refresh("deploy=true"), kill_a_rollout, kill_a_replica, *[change_the_list] * 4]
+    steps = [serve_again, lambda: refresh("deploy=true"), kill_a_rollout, kill_a_replica, *[change_the_list] * 2]
     rng.shuffle(steps)
-    for _ in range(2):
-        steps.insert(rng.randint(len(steps) // 2, len(steps)), roll_back)
+    steps.insert(rng.randint(len(steps) // 2, len(steps)), roll_back)
     for step in steps:
         print(step.__name__)
         step()

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from rayrec.request import Item, Ranking, Recommendation, Request
 from rayrec.serve import heavy, schema, uploads
+from rayrec.serve.batching import MAX_BATCH_SIZE, Batcher
 from rayrec.serve.schema import Refusal
 
 
@@ -105,5 +106,27 @@ def test_the_pieces_join_to_the_json_of_the_answers(sizes):
         return Recommendation(items, [text], False, "model", "version", True, [text])
 
     rankings = [Ranking([text] * size, [0.5] * size, answer(text, [])) for text, size in sizes]
-    expected = [asdict(answer(text, [Item(text, 0.5)] * size)) for text, size in sizes]
-    assert json.loads(b"".join(schema.body_pieces(rankings, many=True))) == {"results": expected}
+    expected = [asdict(answer(text, [Item(text, 0.5)] * size)) | {"request_id": "0a"} for text, size in sizes]
+    pieces = schema.body_pieces((schema.answer_pieces(ranking, "0a") for ranking in rankings), many=True)
+    assert json.loads(b"".join(pieces)) == {"results": expected}
+
+
+def test_each_queue_is_batched_apart_and_neither_a_fault_nor_a_hang_up_stops_the_next_batch():
+    batches = []
+
+    def invert(numbers):
+        batches.append(numbers)
+        return [1 / number for number in numbers]
+
+    async def answer(thread):
+        batcher = Batcher(thread, invert)
+        queued = [("a", 1), ("faulty", 0), ("b", 4), *[("a", 2)] * MAX_BATCH_SIZE]
+        futures = [batcher.submit(*one) for one in queued]
+        futures[0].cancel()
+        return await asyncio.gather(*futures[1:], return_exceptions=True)
+
+    with ThreadPoolExecutor(1) as thread:
+        fault, *results = asyncio.run(answer(thread))
+    assert isinstance(fault, ZeroDivisionError)
+    assert results == [0.25, *[0.5] * MAX_BATCH_SIZE]
+    assert batches == [[1, *[2] * (MAX_BATCH_SIZE - 1)], [0], [4], [2]]

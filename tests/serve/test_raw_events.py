@@ -1,13 +1,11 @@
 """A shop sends its events as they happen, and gets the answers that the test scored."""
 
-import httpx
 import numpy as np
 import pytest
 
 import rayrec
 from rayrec.data.demo import demo_shop
 from rayrec.evaluation.metrics import accuracy
-from tests import processes
 
 
 @pytest.mark.slow
@@ -35,16 +33,8 @@ def test_repeats_late_logins_and_bare_ids_get_the_tested_answers(head, tmp_path)
                 request = {field: past[column].tolist() for field, column in fields.items()}
                 requests.append(request | {"user": next(iter(past["user_id"].dropna()), None), "k": 21})
                 targets.append(f"{session['item_id'].iloc[end]}.0")
-    serving = [f"serve.port={head.http_port}", "serve.app=raw", "serve.route=/raw", "serve.max_replicas=1"]
-    processes.rayrec("serve", f"{run.path}/best", *serving)
-    try:
-        url = f"http://127.0.0.1:{head.http_port}/raw/recommend/batch"
-        answers = httpx.post(url, json={"requests": requests}, timeout=60, trust_env=False).json()
-    finally:
-        from ray import serve
-
-        serve.delete("raw")
-    lists = [{item["id"]: item["score"] for item in answer["items"]} for answer in answers["results"]]
+    answers = rayrec.load(f"{run.path}/best").recommend_batch(requests)
+    lists = [{item.id: item.score for item in answer.items} for answer in answers]
     ranks = [  # with ties against the target, as in the test
         sum(score >= scores[target] for score in scores.values()) if target in scores else np.inf
         for scores, target in zip(lists, targets, strict=True)

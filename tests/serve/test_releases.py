@@ -12,11 +12,13 @@ import torch
 from rayrec import InputError, load
 from rayrec.artifacts.bundle import Bundle
 from rayrec.artifacts.releases import KEPT_RELEASES, STAGED_SECONDS, Release, ReleaseStore
-from rayrec.artifacts.run import Run
+from rayrec.artifacts.run import Run, Source
 from rayrec.commands import run as command
 from rayrec.commands.shared import settings_of
+from rayrec.config.data import DataConfig
 from rayrec.config.serving import ServeConfig
 from rayrec.serve import loaded
+from rayrec.serve.experiments import gets_new
 from rayrec.serve.staging import restage, stage
 from rayrec.storage import Location
 from rayrec.workflows.deploy import Application, restore_run
@@ -50,6 +52,13 @@ def loose(store, bundle):
 def serve(store, path, **settings):
     store.record(release := store.begin_rollout(stage(store, str(path), ServeConfig(**settings))))
     return release
+
+
+def serve_beside(store, path, share, running=True):
+    application = Application(store, store.history(), running)
+    release = application.next_release(Location.of(path), ServeConfig(share=share))
+    store.record(store.begin_rollout(release))
+    return store.history()[-1]
 
 
 def refresh(run, bundle):
@@ -278,3 +287,66 @@ def test_a_release_folder_of_format_1_opens_with_the_same_answers(tmp_path):
         )
     assert store.unavailable() == ["014", "not-in-the-log"]
     assert load(run).unavailable == ["014"]
+
+
+def test_a_share_is_never_taken_from_a_run_or_an_earlier_release(run):
+    with_serve_settings(run, share=0.1)
+    assert next_config([], run=run).share is next_config([], {"serve": {"share": 0.1}}).share is None
+    assert next_config(["serve.share=0.2"], run=run).share == 0.2
+
+
+def test_an_experiment_outlives_a_restart_and_no_other_model_ends_it_unasked(store):
+    first, second, third = (loose(store, bundle) for bundle in (FIRST, SECOND, THIRD))
+    with pytest.raises(InputError, match="needs a current release"):
+        serve_beside(store, first, 0.1)
+    serve(store, first)
+    begun = serve_beside(store, second, 0.1)
+    for path, share in ((first, None), (second, None), (second, 0.1)):
+        again = serve_beside(store, path, share)
+        assert (again.version, again.experiment, again.since) == (begun.version, begun.experiment, begun.since)
+    with pytest.raises(InputError, match="is running an experiment"):
+        serve_beside(store, third, None)
+    assert serve_beside(store, second, 0.5).experiment.began > begun.experiment.began
+    assert serve_beside(store, third, 0.5).experiment.current.version == version_of(FIRST)
+    assert serve_beside(store, first, 0.5).arms.keys() == {"current", "new"}
+    assert serve_beside(store, second, 1).experiment is None
+    assert served(store) == [version_of(FIRST), version_of(SECOND)]
+
+
+def test_arms_follow_the_share_and_a_larger_share_keeps_its_users(store):
+    serve(store, loose(store, FIRST))
+    small, large = (serve_beside(store, loose(store, SECOND), share) for share in (0.1, 0.3))
+    other = serve_beside(store, loose(store, THIRD), 0.1)
+    few, more, others = (
+        {user for user in map(str, range(10_000)) if gets_new(release, user, "any")}
+        for release in (small, large, other)
+    )
+    assert [len(few), len(more), len(few & others)] == pytest.approx([1000, 3000, 100], rel=0.25)
+    assert few < more
+    assert all(gets_new(small, None, session) for session in few)
+    assert not gets_new(large, None, None)
+
+
+def test_clean_deletes_only_when_told_and_nothing_that_is_served_or_needed(store, run, capsys):
+    serve(store, run)
+    unreleased, released = refresh(run, MODELS[0]), []
+    for bundle, share in zip(MODELS[1:4], (None, None, 0.5), strict=True):
+        released.append(refresh(run, bundle))
+        serve_beside(store, run, share)
+    abandoned = store.bundle(stage(store, loose(store, MODELS[4]), ServeConfig()).version)
+    Run(Location.of(run)).add_source("log", Source(data=DataConfig(), files_fingerprint="", shards="needed"))
+    old_day, shards = store.folder / "log" / "events" / "2020-01-01", store.storage / "shards"
+    for folder in (old_day, old_day.parent / "2999-01-01", shards / "needed", shards / "unused"):
+        (folder / "part.parquet").write(b"?")
+    for file in run.parent.rglob("*"):
+        os.utime(file, (0, time.time() - 2 * 86_400))
+    (shards / "in use" / "part.parquet").write(b"?")
+    before = set(run.parent.rglob("*"))
+    leftovers = {Path(one.path) for one in (abandoned, old_day, shards / "unused")} | {run / "versions" / unreleased}
+
+    assert command(["clean", f"storage={run.parent}"]) == 0
+    assert {Path(line.split()[2].rstrip(":")) for line in capsys.readouterr().out.splitlines()[:-1]} == leftovers
+    assert set(run.parent.rglob("*")) == before
+    assert command(["clean", "--yes", f"storage={run.parent}"]) == 0
+    assert set(run.parent.rglob("*")) == {one for one in before if leftovers.isdisjoint([one, *one.parents])}
+    assert [load(store.bundle(version).path).version for version in served(store)] == [version_of(FIRST), *released]

@@ -17,14 +17,14 @@ BODY = json.dumps({"items": ["mugs-3", "mugs-4"]})
 
 
 @contextlib.contextmanager
-def traffic(url, clients, body=BODY, pause=0.0):
+def traffic(url, clients, body=BODY, pause=0.0, headers=None):
     """Counts answers by the version that gave them, and failures by their status or exception."""
     outcomes, stop, deadline = Counter(), threading.Event(), time.monotonic() + 600
 
     async def client(session):
         while not stop.is_set() and time.monotonic() < deadline:
             try:
-                async with session.post(url, data=body) as answer:
+                async with session.post(url, data=body, headers=headers) as answer:
                     outcomes[
                         json.loads(await answer.read()).get("version") if answer.status == 200 else answer.status
                     ] += 1
