@@ -3,6 +3,9 @@
 import json
 from statistics import median
 
+import numpy as np
+
+import rayrec
 from benchmarks.bundles import diginetica_bundles
 from benchmarks.common import report
 from benchmarks.serving import CONNECTIONS, wrk
@@ -17,18 +20,39 @@ from rayrec.storage import Location
 ROUNDS, SECONDS = 7, 4
 
 
-def run(bench):
+def run(bench, case="all"):
+    """`serving_costs:arms` and `serving_costs:where` measure one half each."""
     bundles, prefixes = diginetica_bundles(bench)
     bundle = str(bundles["sr_ian+reranker"])
     requests = [{"items": prefix, "k": 20, "user": f"user-{number}"} for number, prefix in enumerate(prefixes)]
     with ray_session():
-        cases = {
-            "one arm, no log": (_deploy(bench, bundle, "plain", log_days=0), requests),
-            "one arm, logged": (_deploy(bench, bundle, "logged"), requests),
-            "two arms of a half, logged": (_deploy(bench, bundle, "half", share=0.5), requests),
-            "a new arm of a tenth, logged": (_deploy(bench, bundle, "tenth", share=0.1), requests),
-        }
-        _compare(bench, cases)
+        if case != "where":
+            _arms(bench, bundle, requests)
+        if case != "arms":
+            _filters(bench, bundle, requests)
+
+
+def _arms(bench, bundle, requests):
+    urls = {
+        "one arm, no log": _deploy(bench, bundle, "plain", log_days=0),
+        "one arm, logged": _deploy(bench, bundle, "logged"),
+        "two arms of a half, logged": _deploy(bench, bundle, "half", share=0.5),
+        "a new arm of a tenth, logged": _deploy(bench, bundle, "tenth", share=0.1),
+    }
+    _compare(bench, {name: (url, requests) for name, url in urls.items()})
+
+
+def _filters(bench, bundle, requests):
+    """Items get two categories at random, and each request asks for a random value of one."""
+    rng, model, groups = np.random.default_rng(0), rayrec.load(bundle), {"half": 2, "thousandth": 1000}
+    ids = model.bundle.catalogue.items.ids.to_pylist()
+    model.add_items({"id": item} | {name: f"g{rng.integers(size)}" for name, size in groups.items()} for item in ids)
+    model.bundle.save(described := Location.of(bench.storage / "timed" / "described"))
+    url = _deploy(bench, str(described), "filtered")
+    cases = {"no where": (url, requests)}
+    for name, size in groups.items():
+        cases[f"where keeps a {name}"] = url, [one | {"where": {name: f"g{rng.integers(size)}"}} for one in requests]
+    _compare(bench, cases)
 
 
 def _deploy(bench, bundle, app, share=None, **settings):

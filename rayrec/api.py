@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from rayrec.artifacts.item_changes import apply_changes
 from rayrec.artifacts.run import Run
-from rayrec.artifacts.served_runs import unavailable_for
+from rayrec.artifacts.served_runs import item_changes_for, unavailable_for
 from rayrec.errors import InputError
 from rayrec.recommender import Recommender
 from rayrec.storage import Location
@@ -47,11 +48,12 @@ class Evaluation(dict[str, Any]):
 def load(path: "str | os.PathLike[str] | Result", device: str = "cpu") -> Recommender:
     """A run or a bundle, ready to recommend. This needs neither Ray nor the data.
 
-    A run gives its current model, without the items that are unavailable on its server at this moment.
+    A run gives its current model, with the items as its server has them now: added, changed or unavailable.
     """
     folder = Location.of(_path_of(path))
     recommender = Recommender(folder, device)
     recommender.leave_out(unavailable_for(folder))
+    apply_changes(recommender, item_changes_for(folder))
     return recommender
 
 

@@ -1,4 +1,4 @@
-"""What ties a run to the applications that serve it: one unavailable list, and one current model after a rollback."""
+"""What ties a run to the applications that serve it: the same items, and one current model after a rollback."""
 
 import logging
 from contextlib import suppress
@@ -6,6 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel, ValidationError
 
 from rayrec.artifacts.bundle import MANIFEST, Manifest, copy_bundle, find_bundle
+from rayrec.artifacts.item_changes import ItemChanges, Row, read_changes
 from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.artifacts.run import Run
 from rayrec.errors import InputError
@@ -75,6 +76,13 @@ def unavailable_for(path: Location) -> list[str]:
         ) from None
 
 
+def item_changes_for(path: Location) -> list[Row]:
+    """Those of all the applications of this run, of which the newest counts."""
+    run = run_around(path)
+    files = [file for store in (stores_of(run) if run else []) for file in ItemChanges(store).files()]
+    return read_changes(sorted(files, key=lambda file: file.name))
+
+
 def run_that_gave(release: Release, store: ReleaseStore) -> Run | None:
     """The run whose current model this release was. A copy is left alone while the original is there."""
     if release.run and release.version in _held_versions(named := Run(Location.of(release.run))):
@@ -109,7 +117,7 @@ def _has_served(store: ReleaseStore, run: Run) -> bool:
     try:
         return last_release_of(run, store.history()) is not None
     except (InputError, OSError):
-        if store.unavailable_file.exists():  # which may be about this run
+        if store.unavailable_file.exists() or ItemChanges(store).files():  # which may be about this run
             raise
         return False
 

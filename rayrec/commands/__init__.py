@@ -27,6 +27,7 @@ COMMANDS = {  # each is also `python -m rayrec.NAME`
 }
 ALL_COMMANDS: dict[str, tuple[str, dict[str, str]]] = COMMANDS | {
     "status": ("Show the runs, what is served, how it does, and which arm of an experiment is better.", {}),
+    "items": ("Add or change items on a server, with no training; or show the changes so far.", {}),
     "promote": ("End an experiment by giving every user its new release.", {}),
     "stop": ("End an application.", {}),
     "clean": ("List what the storage can do without; --yes deletes it.", {}),
@@ -78,6 +79,8 @@ def parser_for(command: str) -> Parser:
         )
         parser.add_argument("--retrain", action="store_true", help="train from nothing, with a new reranker")
         parser.add_argument("--events", action="store_true", help="learn the events that its servers were sent")
+    if command == "items":
+        parser.add_argument("--file", help="an item table: a column of ids, and any attributes")
     if command == "clean":
         parser.add_argument("--yes", action="store_true", help="delete what is listed")
     if command == "unavailable":

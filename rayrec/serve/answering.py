@@ -20,9 +20,34 @@ from rayrec.serve.schema import Refusal
 from rayrec.serve.writers import ListWriter
 
 
+class Route(NamedTuple):
+    """What a path asks for."""
+
+    model: Recommender | None  # if it names one
+    similar: bool
+    many: bool
+
+
+class Ranker(NamedTuple):
+    """Requests with the same one are ranked together."""
+
+    recommender: Recommender
+    similar: bool
+
+    def rank(self, requests: Sequence[Request]) -> list[Ranking | InputError]:
+        """A request that the model refuses fails alone. It is found by halving, so the others stay in batches."""
+        try:
+            return [*self.recommender.rank(requests, self.similar)]
+        except InputError as error:
+            if len(requests) == 1:
+                return [error]
+        middle = len(requests) // 2
+        return self.rank(requests[:middle]) + self.rank(requests[middle:])
+
+
 class Assigned(NamedTuple):
     request: Request
-    recommender: Recommender
+    ranker: Ranker
     arm: Arm | None  # none where the caller named the model
 
 
@@ -40,23 +65,23 @@ class Answerer:
         self._unknown_items = metrics.Counter("rayrec_unknown_items", "Items in requests that the model does not know.")
         self._fallbacks = metrics.Counter("rayrec_fallbacks", "Requests answered with the popular items.")
 
-    async def light(self, requests: list[Request], named: Recommender | None, many: bool) -> bytes:
+    async def light(self, requests: list[Request], route: Route) -> bytes:
         self.heavy_lane.give_way()
-        waiting = [self._batcher.submit(one.recommender, one) for one in self._assign(requests, named)]
+        waiting = [self._batcher.submit(one.ranker, one) for one in self._assign(requests, route)]
         answers: list[list[bytes]] = []
         for position, future in enumerate(waiting):
             if isinstance(answer := await future, InputError):
-                raise _invalid(answer, position, many)
+                raise _invalid(answer, position, route.many)
             answers.append([answer])
-        return b"".join(schema.body_pieces(answers, many))
+        return b"".join(schema.body_pieces(answers, route.many))
 
-    async def heavy(self, body: bytearray, named: Recommender | None, many: bool) -> bytes:
-        return await self.heavy_lane.join(self._heavy_pieces(body, named, many))
+    async def heavy(self, body: bytearray, route: Route) -> bytes:
+        return await self.heavy_lane.join(self._heavy_pieces(body, route))
 
-    def _assign(self, requests: list[Request], named: Recommender | None) -> list[Assigned]:
-        if named:
-            return [Assigned(request, named, None) for request in requests]
-        arms = self._loaded.arms
+    def _assign(self, requests: list[Request], route: Route) -> list[Assigned]:
+        if route.model:
+            return [Assigned(request, Ranker(route.model, route.similar), None) for request in requests]
+        arms = {arm: Ranker(recommender, route.similar) for arm, recommender in self._loaded.arms.items()}
         return [Assigned(request, arms[arm := self._loaded.arm_of(request)], arm) for request in requests]
 
     def _encoded(self, batch: list[Assigned]) -> list[bytes | InputError]:
@@ -65,19 +90,19 @@ class Answerer:
             for one, ranking in zip(batch, self._rank(batch), strict=True)
         ]
 
-    def _heavy_pieces(self, body: bytearray, named: Recommender | None, many: bool) -> Iterator[bytes]:
-        requests = schema.parse(body, many)
+    def _heavy_pieces(self, body: bytearray, route: Route) -> Iterator[bytes]:
+        requests = schema.parse(body, route.many)
         yield b""  # so that a long parse is a turn by itself
-        groups = (self._assign(group, named) for group in in_groups(requests))
+        groups = (self._assign(group, route) for group in in_groups(requests))
         ranked = (pair for group in groups for pair in zip(group, self._rank(group), strict=True))
 
         def answers() -> Iterator[Iterator[bytes]]:
             for position, (one, ranking) in enumerate(ranked):
                 if isinstance(ranking, InputError):
-                    raise _invalid(ranking, position, many)
+                    raise _invalid(ranking, position, route.many)
                 yield self._served(one, ranking)
 
-        yield from schema.body_pieces(answers(), many)
+        yield from schema.body_pieces(answers(), route.many)
 
     def _served(self, assigned: Assigned, ranking: Ranking) -> Iterator[bytes]:
         request_id = f"{self._random.getrandbits(96):024x}"
@@ -85,11 +110,11 @@ class Answerer:
         return schema.answer_pieces(ranking, request_id)
 
     def _rank(self, batch: list[Assigned]) -> list[Ranking | InputError]:
-        began, requests = time.perf_counter(), dict[Recommender, list[Request]]()
+        began, requests = time.perf_counter(), dict[Ranker, list[Request]]()
         for one in batch:
-            requests.setdefault(one.recommender, []).append(one.request)
-        own_results = {recommender: iter(rank_each(recommender, own)) for recommender, own in requests.items()}
-        results = [next(own_results[one.recommender]) for one in batch]
+            requests.setdefault(one.ranker, []).append(one.request)
+        own_results = {ranker: iter(ranker.rank(own)) for ranker, own in requests.items()}
+        results = [next(own_results[one.ranker]) for one in batch]
         self._latencies.observe((time.perf_counter() - began) * 1000)
         self._batch_sizes.observe(len(batch))
         answers = [result.answer for result in results if not isinstance(result, InputError)]
@@ -98,17 +123,6 @@ class Answerer:
         if count := sum(answer.fallback for answer in answers):
             self._fallbacks.inc(count)
         return results
-
-
-def rank_each(recommender: Recommender, requests: Sequence[Request]) -> list[Ranking | InputError]:
-    """A request that the model refuses fails alone. It is found by halving, so the others stay in batches."""
-    try:
-        return [*recommender.rank(requests)]
-    except InputError as error:
-        if len(requests) == 1:
-            return [error]
-    middle = len(requests) // 2
-    return rank_each(recommender, requests[:middle]) + rank_each(recommender, requests[middle:])
 
 
 def _invalid(error: InputError, position: int, many: bool) -> Refusal:

@@ -18,20 +18,25 @@ QUIET_SECONDS = 0.1  # with no light request, after which heavy ones have the th
 
 
 def is_light(requests: list[Request]) -> bool:
-    return len(requests) <= LIGHT_REQUESTS and sum(request.k for request in requests) <= LIGHT_ITEMS
+    return len(requests) <= LIGHT_REQUESTS and sum(map(_cost, requests)) <= LIGHT_ITEMS
 
 
 def in_groups(requests: list[Request]) -> Iterator[list[Request]]:
     """As many as are ranked in one turn. Each request of a group costs as much as the one with the largest `k`."""
     group: list[Request] = []
     for request in requests:
-        items = (len(group) + 1) * max(one.k for one in (*group, request))
+        items = (len(group) + 1) * max(map(_cost, (*group, request)))
         if group and (len(group) == REQUESTS_PER_TURN or items > ITEMS_PER_TURN):
             yield group
             group = []
         group.append(request)
     if group:
         yield group
+
+
+def _cost(request: Request) -> int:
+    """In items of a plain answer. An explanation runs the model again for each part of the history."""
+    return ITEMS_PER_TURN if request.explain else request.k
 
 
 class HeavyLane:

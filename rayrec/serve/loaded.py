@@ -1,16 +1,22 @@
 """A replica's release in memory, kept in step with the store and, under `serve.follow`, with the run."""
 
+import copy
 import logging
+import threading
 import time
 from collections.abc import Callable
+from itertools import dropwhile
 
 import torch
 
 from rayrec.artifacts.bundle import Manifest, find_bundle
+from rayrec.artifacts.item_changes import ItemChanges, Row, apply_changes, read_changes
 from rayrec.artifacts.releases import Arm, Release, ReleaseStore
+from rayrec.errors import InputError
 from rayrec.recommender import Recommender
 from rayrec.request import Request
 from rayrec.serve.experiments import gets_new
+from rayrec.serve.schema import Refusal
 from rayrec.serve.staging import stage_bundle
 
 logger = logging.getLogger("ray.serve")
@@ -31,7 +37,10 @@ class LoadedRelease:
         self.has_been_asked = self._recorded = False
         self._loaded_at = self._next_look = time.monotonic()
         self._unavailable_stamp: tuple[int | None, int | None] | None = None
+        self._item_changes, self._applied = ItemChanges(store), set[str]()
+        self._changing = threading.Lock()  # answers need none, as a recommender changes in one step
         self._read_unavailable()
+        self._read_item_changes()
 
     @property
     def arms(self) -> dict[Arm, Recommender]:
@@ -50,14 +59,27 @@ class LoadedRelease:
         steps: dict[str, Callable[[], None]] = {
             "record the release": self._record_once_live,
             "read the unavailable items": self._read_unavailable,
+            "read the changes of items": self._read_item_changes,
             "load the run's current model": self._follow_run,
         }
         for purpose, step in steps.items():
             try:
                 self._store.require_present()
-                step()
+                with self._changing:
+                    step()
             except Exception as error:
                 logger.warning("Cannot %s: %s", purpose, error)
+
+    def change_items(self, rows: list[Row]) -> None:
+        """Store them for all replicas, if the arms can take them. This one has them when the call returns."""
+        with self._changing:
+            for recommender in self.arms.values():
+                try:
+                    copy.copy(recommender).add_items(rows)
+                except InputError as error:
+                    raise Refusal(422, str(error)) from None
+            self._item_changes.add(rows)
+            self._read_item_changes()
 
     def _record_once_live(self) -> None:
         """The command that began this rollout may be gone, and a Serve config file has none."""
@@ -79,6 +101,15 @@ class LoadedRelease:
                 recommender.leave_out(ids)
             self._unavailable_stamp = stamp
 
+    def _read_item_changes(self) -> None:
+        """From the first file that is new, which may have arrived after later ones."""
+        files = self._item_changes.files()
+        if unread := list(dropwhile(lambda file: file.name in self._applied, files)):
+            rows = read_changes(unread)
+            for recommender in self._recommenders:
+                apply_changes(recommender, rows)
+        self._applied = {file.name for file in files}
+
     def _follow_run(self) -> None:
         if self._new or not (self.release.serve.follow and self.release.run) or time.monotonic() < self._next_look:
             return
@@ -88,6 +119,7 @@ class LoadedRelease:
             return
         winner = stage_bundle(self._store, folder, self._device)
         winner.leave_out(self._store.unavailable())
+        apply_changes(winner, read_changes(self._item_changes.files()))
         others = {name: one for name, one in self.models.items() if name not in (self.release.model, winner.model)}
         models = {winner.model: winner} | others
         release = self.release.model_copy(update={"versions": {name: one.version for name, one in models.items()}})

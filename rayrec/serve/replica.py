@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,16 +19,20 @@ from rayrec.config.plugins import RegisteredModels
 from rayrec.errors import unknown
 from rayrec.serve import schema
 from rayrec.serve.access import Guard
-from rayrec.serve.answering import Answerer
+from rayrec.serve.answering import Answerer, Route
+from rayrec.serve.console.page import page
+from rayrec.serve.console.questions import Console
 from rayrec.serve.heavy import is_light
 from rayrec.serve.loaded import LoadedRelease
 from rayrec.serve.scaling import WAITING
 from rayrec.serve.schema import Refusal
 from rayrec.serve.upkeep import Upkeep
 from rayrec.serve.uploads import Uploads
-from rayrec.serve.writers import EventWriter, ListWriter, event_rows
+from rayrec.serve.writers import EventWriter, ItemWriter, ListWriter, event_rows
 
 MAX_WAITING = {"light": 256, "heavy": 128, "writing": 512}
+LIST_PATHS = re.compile("(/models/(?P<model>[^/]+))?/(?P<action>recommend|similar)(?P<batch>/batch)?")
+JSON = "application/json"
 Done = TypeVar("Done")
 
 
@@ -40,8 +45,9 @@ class Replica:
         self.loaded = LoadedRelease(store, release, claim_device(1, device))
         lists, self.events = ListWriter(TrafficLog(store), release), EventWriter(TrafficLog(store))
         self.answerer = Answerer(self.loaded, lists, ranking_thread)
+        self.items, self.console = ItemWriter(self.loaded), Console(store, self.loaded, self.answerer.heavy_lane)
         self.pages = {"/ready": self._ready, "/info": self._info, "/openapi.json": self._openapi}
-        self.writes = {"/events": self._log_events}
+        self.writes = {"/events": self._log_events, "/items": self._change_items}
         self.upkeep = Upkeep(store, self.loaded, lists)
 
     def reconfigure(self, label: dict[str, Any]) -> None:
@@ -57,16 +63,19 @@ class Replica:
 
     async def __call__(self, http: HttpRequest) -> Response:
         self.loaded.has_been_asked = True
-        try:
-            return Response(await self._route(http), media_type="application/json")
-        except Refusal as refusal:
-            problem = pydantic_core.to_json({"detail": refusal.detail})
-            return Response(problem, refusal.status, refusal.headers, media_type="application/json")
-
-    async def _route(self, http: HttpRequest) -> bytes:
         path = http.scope["path"].removeprefix(self.route)
+        try:
+            if path.startswith("/console"):
+                return await self._console(http, path.removeprefix("/console"))
+            return Response(await self._route(http, path), media_type=JSON)
+        except Refusal as refusal:
+            return Response(pydantic_core.to_json({"detail": refusal.detail}), refusal.status, refusal.headers, JSON)
+
+    async def _route(self, http: HttpRequest, path: str) -> bytes:
         if path != "/ready":
             self.guard.admit_reader(http.headers)
+        if found := LIST_PATHS.fullmatch(path):
+            return await self._list(http, found["model"], found["action"] == "similar", bool(found["batch"]))
         if path in self.pages:
             schema.require_method(http.method, "GET")
             return pydantic_core.to_json(self.pages[path]())
@@ -74,19 +83,34 @@ class Replica:
             self.guard.admit_writer(http.headers)
             stored = await self._wait_for("writing", self.writes[path], await self._body(http))
             return pydantic_core.to_json(schema.Stored(stored=stored))
-        return await self._recommend(http, path)
+        raise Refusal(404, "No such path. See /openapi.json.")
 
-    async def _recommend(self, http: HttpRequest, path: str) -> bytes:
-        prefix, found, action = path.partition("/recommend")
-        name, models = prefix.removeprefix("/models/"), self.loaded.models
-        if not found or action not in ("", "/batch"):
-            raise Refusal(404, "No such path. See /openapi.json.")
+    async def _list(self, http: HttpRequest, name: str | None, similar: bool, many: bool) -> bytes:
+        models = self.loaded.models
         if name and name not in models:
             raise Refusal(404, str(unknown("model", name, models)))
-        body, many = await self._body(http), bool(action)
+        body, route = await self._body(http), Route(models[name] if name else None, similar, many)
         if len(body) < schema.SMALL_BODY_BYTES and is_light(requests := schema.parse(body, many)):
-            return await self._wait_for("light", self.answerer.light, requests, models.get(name), many)
-        return await self._wait_for("heavy", self.answerer.heavy, body, models.get(name), many)
+            return await self._wait_for("light", self.answerer.light, requests, route)
+        return await self._wait_for("heavy", self.answerer.heavy, body, route)
+
+    async def _console(self, http: HttpRequest, path: str) -> Response:
+        self.guard.admit_to_console(http.headers)
+        if path in self.console.questions:
+            answer = await self._wait_for("heavy", self.console.answer, path, await self._body(http))
+            return Response(answer, media_type=JSON)
+        if path not in ("", "/status"):
+            raise Refusal(404, "No such path. The console is at /console.")
+        schema.require_method(http.method, "GET")
+        if path:
+            return Response(await self.console.status(), headers={"Cache-Control": "no-store"}, media_type=JSON)
+        html, headers = page()
+        return Response(html, headers=headers, media_type="text/html")
+
+    async def _change_items(self, body: bytearray) -> int:
+        rows = await asyncio.to_thread(lambda: schema.parse_as(schema.Items, body).model_dump()["items"])
+        await self.items.write(rows)
+        return len(rows)
 
     async def _log_events(self, body: bytearray) -> int:
         if not self.loaded.release.serve.log_days:
@@ -117,7 +141,7 @@ class Replica:
     def _info(self) -> dict[str, Any]:
         models = {
             name: one.manifest.model_dump(include={"params", "shape", "exclude_seen", "training"})
-            | {"version": one.version, "reranked": one.bundle.reranker is not None}
+            | {"version": one.version, "reranked": one.bundle.reranker is not None, "attributes": one.attributes}
             for name, one in self.loaded.models.items()
         }
         current, release = self.loaded.arms["current"], self.loaded.release

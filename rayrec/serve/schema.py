@@ -95,6 +95,20 @@ class Events(BaseModel):
     events: FailFastList[Event] = Field(max_length=MAX_WRITTEN)
 
 
+class ItemChange(BaseModel):
+    """Any other key is an attribute, such as `title` or `available`. One that is left out stays; null removes it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: Id
+
+
+class Items(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    items: FailFastList[ItemChange] = Field(max_length=MAX_WRITTEN)
+
+
 class Stored(BaseModel):
     stored: int
 
@@ -132,7 +146,7 @@ def _with_few_keys(body: Any) -> Any:
 def answer_pieces(ranking: Ranking, request_id: str) -> Iterator[bytes]:
     """The JSON of an `Answer`, in pieces that each take under a millisecond."""
     yield ANSWER_OPENING
-    for start in range(0, len(ranking.ids), ITEMS_PER_PIECE):
+    for start in range(0, 0 if ranking.answer.items else len(ranking.ids), ITEMS_PER_PIECE):  # or it has them itself
         pairs = zip(*(column[start : start + ITEMS_PER_PIECE] for column in (ranking.ids, ranking.scores)), strict=True)
         items = pydantic_core.to_json([{"id": item, "score": score} for item, score in pairs], inf_nan_mode="null")
         yield (b"," if start else b"") + items[1:-1]
@@ -153,7 +167,7 @@ def body_pieces(answers: Iterable[Iterable[bytes]], many: bool) -> Iterator[byte
 
 @cache
 def openapi(models: tuple[str, ...], route: str, needs_key: bool) -> dict[str, Any]:
-    kinds: list[Any] = [Request, Answer, BatchRequest, BatchAnswer, Events, Stored, Problem]
+    kinds: list[Any] = [Request, Answer, BatchRequest, BatchAnswer, Events, Items, Stored, Problem]
     adapters: Any = [(kind, "validation", TypeAdapter(kind)) for kind in kinds]
     references, definitions = TypeAdapter.json_schemas(adapters, ref_template="#/components/schemas/{model}")
 
@@ -180,7 +194,10 @@ def openapi(models: tuple[str, ...], route: str, needs_key: bool) -> dict[str, A
     for prefix in ("", *(f"/models/{name}" for name in models)):
         paths[f"{prefix}/recommend"] = post("The likeliest next items", Request, Answer)
         paths[f"{prefix}/recommend/batch"] = post("An answer for each request", BatchRequest, BatchAnswer)
+        paths[f"{prefix}/similar"] = post("The items most like the given ones", Request, Answer)
+        paths[f"{prefix}/similar/batch"] = post("Similar items for each request", BatchRequest, BatchAnswer)
     writing = {"403": "No key beyond loopback, or a web page from another origin"}
+    paths["/items"] = post("Add or change items", Items, Stored, writing)
     paths["/events"] = post("Log what users did", Events, Stored, writing | {"409": "Logging is off"})
     return {
         "openapi": "3.1.0",

@@ -1,24 +1,27 @@
-"""A replica's writes to the traffic log. They have threads of their own, so a slow storage holds up no answer."""
+"""A replica's writes to its store. They have threads of their own, so a slow storage holds up no answer."""
 
 import asyncio
 import hashlib
 import logging
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
 from rayrec.artifacts.releases import Arm, Release
 from rayrec.artifacts.traffic import EVENTS, LISTS, TrafficLog
+from rayrec.errors import InputError
 from rayrec.request import Ranking, Request, microseconds
+from rayrec.serve.loaded import LoadedRelease
 from rayrec.serve.schema import Event, Refusal
 
 logger = logging.getLogger("ray.serve")
 LOGGED_ITEMS = 100  # of each list
 MAX_HELD_ROWS = 100_000  # while the storage fails
 SECONDS_BETWEEN_FILES = 0.1  # of events
-WRITE_SECONDS = 10
+WRITE_SECONDS, CHANGE_SECONDS = 10, 60
 Row = tuple[Any, ...]
 
 
@@ -63,12 +66,12 @@ class EventWriter:
         if not rows:
             return
         if len(self._rows) + len(rows) > MAX_HELD_ROWS:
-            raise _not_stored()
+            raise _not_stored("events")
         self._rows += rows
         self._next_file = stored = self._next_file or asyncio.create_task(self._write_next_file())
         await asyncio.wait([stored], timeout=WRITE_SECONDS)
         if not (stored.done() and stored.result()):
-            raise _not_stored()
+            raise _not_stored("events")
 
     async def _write_next_file(self) -> bool:
         async with self._turn:
@@ -81,6 +84,19 @@ class EventWriter:
                 logger.warning("Cannot store events: %s", error)
                 return False
             return True
+
+
+class ItemWriter:
+    def __init__(self, loaded: LoadedRelease) -> None:
+        self._loaded, self._thread = loaded, ThreadPoolExecutor(1)
+
+    async def write(self, rows: list[dict[str, Any]]) -> None:
+        try:
+            async with asyncio.timeout(CHANGE_SECONDS):
+                await asyncio.get_running_loop().run_in_executor(self._thread, self._loaded.change_items, rows)
+        except (OSError, InputError) as error:  # a timeout is the first, and a full disk the second
+            logger.warning("Cannot store items: %r", error)
+            raise _not_stored("items") from None
 
 
 def event_rows(events: list[Event]) -> list[Row]:
@@ -101,5 +117,5 @@ def _table(rows: list[Row], schema: pa.Schema) -> pa.Table:
     return pa.table(list(zip(*rows, strict=True)), schema=schema)
 
 
-def _not_stored() -> Refusal:
-    return Refusal(503, "The events could not be stored. Send them again later.", {"Retry-After": "5"})
+def _not_stored(what: str) -> Refusal:
+    return Refusal(503, f"The {what} could not be stored. Send them again later.", {"Retry-After": "5"})

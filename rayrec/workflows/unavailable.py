@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayrec.artifacts.bundle import Manifest
+from rayrec.artifacts.item_changes import ItemChanges, read_changes
 from rayrec.artifacts.releases import Release, ReleaseStore
 from rayrec.config.data import DataConfig
 from rayrec.data.reading.columns import candidates, missing, plain
@@ -28,9 +29,10 @@ class Change:
 
 
 def served_items(store: ReleaseStore, history: list[Release]) -> set[str]:
-    """The ids that the models of the current release know; with no release recorded, those of any stored model."""
-    ids: set[str] = set()
-    folders = map(store.bundle, history[-1].versions.values()) if history else (store.folder / "bundles").children()
+    """The ids that the models of the current release know or were given; with no release, those of any stored model."""
+    ids = {str(row["id"]) for row in read_changes(ItemChanges(store).files())}
+    served = {version for last in history[-1:] for arm in last.arms.values() for version in arm.versions.values()}
+    folders = map(store.bundle, served) if served else (store.folder / "bundles").children()
     for folder in folders:
         content = (folder / Manifest.read(folder).file_name("items.parquet")).read()
         ids.update(pq.read_table(pa.BufferReader(content), columns=["id"])["id"].to_pylist())

@@ -42,6 +42,7 @@ def test_an_address_beyond_loopback_needs_a_key_or_an_opt_out():
         (None, True, {"origin": "null", "host": "localhost:8000"}, [200, 403, 403]),
         (None, True, {"origin": "http://rebound.example:8000", "host": "rebound.example:8000"}, [200, 403, 403]),
     ],
+    ids=range(11),
 )
 def test_reading_writing_and_the_console(digest, on_loopback, headers, expected):
     assert list(statuses(Guard(digest, on_loopback), headers)) == expected

@@ -26,12 +26,15 @@ from rayrec.cluster.session import environment
 from rayrec.commands import run as command
 from rayrec.storage import Location
 from tests.processes import wait_for
+from tests.serve.browser import page_at
 from tests.serve.stored import KEY
 from tests.serve.traffic import replicas, traffic
 
 pytestmark = pytest.mark.slow
 HEADERS = {"Authorization": f"Bearer {KEY}"}
 USERS = [f"shopper-{number}" for number in range(1000)]
+MARKUP = '<img src=x onerror="document.title=1"> & <b>Mug</b>'
+POSTED = {"items": ["mugs-3"], "where": {"line": "new"}, "fields": ["title"]}
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +115,54 @@ def test_users_keep_their_arm_on_both_replicas_and_status_names_the_one_they_pre
     assert {one["pid"] for one in found["replicas"]} >= set(replicas("both"))
 
 
+def posted_on_each_replica(app):
+    """The proxy hides which replica answers, so each is asked at its own port."""
+    found = []
+    for pid in replicas("both"):
+        for port in (one.laddr.port for one in psutil.Process(pid).net_connections() if one.status == "LISTEN"):
+            with suppress(httpx.TransportError):
+                answer = app.http.post(f"http://127.0.0.1:{port}/both/recommend", json=POSTED).json()
+                found.append([item["fields"]["title"] for item in answer.get("items", [])])
+    return found
+
+
+def test_a_posted_item_reaches_both_replicas_within_five_seconds_and_every_interface(app, capsys):
+    assert app.http.post("/items", json={"items": [{"id": "posted", "price": "dear"}]}).status_code == 422
+    assert posted_on_each_replica(app) == [[], []]
+    item = {"id": "posted", "title": MARKUP, "line": "new", "price": 9}
+    assert app.http.post("/items", json={"items": [item]}).json() == {"stored": 1}
+    wait_for(lambda: posted_on_each_replica(app) == [[MARKUP], [MARKUP]], seconds=5)
+    assert load(app.run).recommend(**POSTED).items[0].fields == {"title": MARKUP}
+
+
+def test_the_console_builds_a_session_and_shows_both_lists_with_markup_as_text(app, tmp_path):
+    with page_at(f"{app.url}/console", KEY) as page:
+        page.get_by_role("heading", name="The new model is better").wait_for()
+        for text, title in (("mugs-31", None), ("onerror", MARKUP)):
+            page.get_by_placeholder("Part of a title").fill(text)
+            page.wait_for_function("() => document.querySelectorAll('#found button').length == 1")
+            page.locator("#found button", has_text=title).click()
+        assert page.locator("#session button").all_inner_texts()[1:] == [f"{MARKUP} ×"]
+        expected = load(app.run).recommend(["mugs-31", "posted"], exclude_seen=True).items
+        page.locator("#lists .current", has_text="Because of").wait_for()
+        wait_for(lambda: shown(page, "current") == [item.id for item in expected], seconds=20)
+        assert len(shown(page, "new")) == 10
+        assert shown(page, "new") != shown(page, "current")
+        for name, width in (("wide", 1200), ("narrow", 380)):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.screenshot(path=tmp_path / f"{name}.png", full_page=True)
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+
+        page.get_by_label("Hide what they looked at").uncheck()
+        page.get_by_label("line").fill("new")
+        wait_for(lambda: page.locator("#lists .title").all_inner_texts() == [MARKUP, MARKUP], seconds=20)
+        assert (page.locator("img").count(), page.title()) == (0, "rayrec console")
+
+
+def shown(page, arm):
+    return page.locator(f"#lists .{arm} .title").evaluate_all("titles => titles.map(one => one.title)")
+
+
 def test_the_key_guards_every_path_and_is_stored_nowhere(app):
     for headers in ({}, {"Authorization": "Bearer wrong"}):
         asked = [
@@ -156,6 +207,7 @@ def test_a_replica_that_is_killed_under_load_loses_no_acknowledged_event(app):
     assert set(acknowledged) <= set(stored)
     assert len(stored) == len(set(stored))
     wait_for(lambda: len(set(replicas("both")) - {victim}) == 2)
+    assert posted_on_each_replica(app) == [[MARKUP], [MARKUP]]
 
 
 def test_promote_gives_everyone_the_new_release_and_no_request_fails(app):
@@ -163,6 +215,7 @@ def test_promote_gives_everyone_the_new_release_and_no_request_fails(app):
         app.command("promote", "serve.min_replicas=1", "serve.max_replicas=1")
         wait_for(lambda: set(versions(app)) == {app.new}, seconds=20)
     assert [(one.version, one.experiment) for one in app.store.history()] == [(app.current, None), (app.new, None)]
+    assert posted_on_each_replica(app) == [[MARKUP]]
 
 
 def test_stop_ends_the_application_after_it_has_logged_its_last_list(app):

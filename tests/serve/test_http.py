@@ -43,6 +43,24 @@ def test_http_answers_as_python_does(http, finished):
         assert same(http.post("/recommend", json=request).json(), rayrec.load(finished).recommend(**request))
 
 
+def test_rules_details_and_similar_items_are_as_in_python(http, finished):
+    model, request = rayrec.load(finished), {"items": ["mugs-3"], "where": {"price": {"max": 20}}, "k": 3}
+    for details in ({}, {"fields": ["price"]}, {"explain": True, "max_per": {"price": 1}}):
+        for path, answer in (("/recommend", model.recommend), ("/similar", model.similar)):
+            assert same(http.post(path, json=request | details).json(), answer(**request | details))
+
+
+def test_an_unknown_attribute_fails_alone_and_names_the_nearest(http):
+    good, bad = {"items": ["mugs-3"]}, {"items": ["mugs-3"], "where": {"prize": 1}}
+    with ThreadPoolExecutor(24) as pool:
+        answers = list(pool.map(lambda body: http.post("/recommend", json=body), [good, good, bad] * 16))
+    assert [answer.status_code for answer in answers] == [200, 200, 422] * 16
+    assert "Did you mean 'price'" in answers[2].json()["detail"]
+    for before in (1, 40):  # in the light lane, and in the heavy one
+        refusal = http.post("/recommend/batch", json={"requests": [good] * before + [bad]})
+        assert refusal.json()["detail"].startswith(f"requests.{before}: Unknown attribute")
+
+
 def test_every_model_of_the_run_is_served_under_its_name(http, finished):
     info = http.get("/info").json()
     assert (info["model"], info["version"]) == (finished.summary["model"], rayrec.load(finished).version)

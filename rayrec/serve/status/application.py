@@ -7,6 +7,7 @@ import duckdb
 from pydantic import BaseModel
 
 from rayrec.artifacts.heartbeats import Heartbeat, live_replicas
+from rayrec.artifacts.item_changes import ItemChanges, apply_changes, read_changes
 from rayrec.artifacts.releases import Arm, Release, ReleaseStore
 from rayrec.artifacts.traffic import TrafficLog
 from rayrec.data.sessions import SECOND
@@ -48,6 +49,9 @@ class ApplicationStatus(BaseModel):
 
 def application_status(store: ReleaseStore, release: Release) -> ApplicationStatus:
     models = {arm: Recommender(store.bundle(one.version)) for arm, one in release.arms.items()}
+    changes = read_changes(ItemChanges(store).files())
+    for model in models.values():
+        apply_changes(model, changes)
     return TrafficLog(store).query(lambda connection: _status(connection, store, release, models))
 
 

@@ -1,0 +1,1 @@
+"""The console: one page, and the questions that it asks of its replica."""
