@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -20,6 +19,8 @@ from pyarrow import fs
 
 from rayrec.artifacts import locks
 from rayrec.artifacts.releases import ReleaseStore
+from rayrec.artifacts.watched import Watched
+from rayrec.data.forgotten import Forgotten
 from rayrec.data.reading.files import files_below
 from rayrec.errors import InputError
 from rayrec.storage import Location
@@ -54,17 +55,19 @@ LOCK_SECONDS, READ_ATTEMPTS = 120, 5
 Found = TypeVar("Found")
 
 
-@dataclass(frozen=True)
 class TrafficLog:
-    store: ReleaseStore
+    def __init__(self, store: ReleaseStore) -> None:
+        self.store, self._forgotten = store, Watched(Forgotten(store.storage).file, Forgotten(store.storage).digests)
 
     @property
     def folder(self) -> Location:
         return self.store.folder / "log"
 
     def append(self, kind: Kind, rows: pa.Table) -> None:
-        """Return once the rows would outlive a crash of this machine."""
+        """Return once the rows would outlive a crash of this machine. Those of forgotten users are left out."""
         self.store.require_present()
+        if (forgotten := self._forgotten()).hashes:
+            rows = rows.filter(~forgotten.among(rows["user"]))
         self._make_folder()
         _write(self.folder / kind / datetime.now(UTC).date().isoformat() / _new_name(), rows)
 

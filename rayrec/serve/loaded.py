@@ -12,6 +12,8 @@ import torch
 from rayrec.artifacts.bundle import Manifest, find_bundle
 from rayrec.artifacts.item_changes import ItemChanges, Row, apply_changes, read_changes
 from rayrec.artifacts.releases import Arm, Release, ReleaseStore
+from rayrec.artifacts.watched import Watched
+from rayrec.data.forgotten import Digests, Forgotten
 from rayrec.errors import InputError
 from rayrec.recommender import Recommender
 from rayrec.request import Request
@@ -36,10 +38,14 @@ class LoadedRelease:
             recommender.warm_up()
         self.has_been_asked = self._recorded = False
         self._loaded_at = self._next_look = time.monotonic()
-        self._unavailable_stamp: tuple[int | None, int | None] | None = None
-        self._item_changes, self._applied = ItemChanges(store), set[str]()
+        self._unavailable = Watched(store.unavailable_file, store.unavailable)
+        self._forgotten = Watched(Forgotten(store.storage).file, Forgotten(store.storage).digests)
+        self._applied_unavailable: list[str] | None = None
+        self._applied_forgotten: Digests | None = None
+        self._item_changes, self._applied_changes = ItemChanges(store), set[str]()
         self._changing = threading.Lock()  # answers need none, as a recommender changes in one step
         self._read_unavailable()
+        self._read_forgotten()
         self._read_item_changes()
 
     @property
@@ -59,6 +65,7 @@ class LoadedRelease:
         steps: dict[str, Callable[[], None]] = {
             "record the release": self._record_once_live,
             "read the unavailable items": self._read_unavailable,
+            "read the forgotten users": self._read_forgotten,
             "read the changes of items": self._read_item_changes,
             "load the run's current model": self._follow_run,
         }
@@ -92,23 +99,25 @@ class LoadedRelease:
             self._recorded = True
 
     def _read_unavailable(self) -> None:
-        info = self._store.unavailable_file.info()
-        # An object store dates files to the second, so one that has only just changed may have changed twice.
-        is_recent = time.time_ns() - (info.mtime_ns or 0) < 3e9
-        if (stamp := (info.mtime_ns, info.size)) != self._unavailable_stamp or is_recent:
-            ids = self._store.unavailable()
+        if (ids := self._unavailable()) is not self._applied_unavailable:
             for recommender in self._recommenders:
                 recommender.leave_out(ids)
-            self._unavailable_stamp = stamp
+            self._applied_unavailable = ids
+
+    def _read_forgotten(self) -> None:
+        if (digests := self._forgotten()) is not self._applied_forgotten:
+            for recommender in self._recommenders:
+                recommender.forget(digests)
+            self._applied_forgotten = digests
 
     def _read_item_changes(self) -> None:
         """From the first file that is new, which may have arrived after later ones."""
         files = self._item_changes.files()
-        if unread := list(dropwhile(lambda file: file.name in self._applied, files)):
+        if unread := list(dropwhile(lambda file: file.name in self._applied_changes, files)):
             rows = read_changes(unread)
             for recommender in self._recommenders:
                 apply_changes(recommender, rows)
-        self._applied = {file.name for file in files}
+        self._applied_changes = {file.name for file in files}
 
     def _follow_run(self) -> None:
         if self._new or not (self.release.serve.follow and self.release.run) or time.monotonic() < self._next_look:
@@ -118,7 +127,8 @@ class LoadedRelease:
         if Manifest.read(folder).version == self.release.version:
             return
         winner = stage_bundle(self._store, folder, self._device)
-        winner.leave_out(self._store.unavailable())
+        winner.leave_out(self._unavailable())
+        winner.forget(self._forgotten())
         apply_changes(winner, read_changes(self._item_changes.files()))
         others = {name: one for name, one in self.models.items() if name not in (self.release.model, winner.model)}
         models = {winner.model: winner} | others

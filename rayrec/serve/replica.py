@@ -141,7 +141,11 @@ class Replica:
     def _info(self) -> dict[str, Any]:
         models = {
             name: one.manifest.model_dump(include={"params", "shape", "exclude_seen", "training"})
-            | {"version": one.version, "reranked": one.bundle.reranker is not None, "attributes": one.attributes}
+            | {
+                "version": one.version,
+                "reranked": one.bundle.reranker is not None,
+            }
+            | {"attributes": one.attributes, "event_types": one.event_types}
             for name, one in self.loaded.models.items()
         }
         current, release = self.loaded.arms["current"], self.loaded.release

@@ -10,6 +10,8 @@ from rayrec.artifacts.run import Run
 from rayrec.artifacts.served_runs import stores_of
 from rayrec.artifacts.traffic import TrafficLog
 from rayrec.config.data import DataConfig
+from rayrec.data.catalogue import Catalogue
+from rayrec.data.event_types import NO_SIGN_OF_INTEREST
 from rayrec.data.preparation.cache import Preparation
 from rayrec.data.reading.frames import as_path
 from rayrec.errors import InputError
@@ -19,12 +21,16 @@ from rayrec.storage import Location
 ABOUT_FILES = ("columns", "header", "separator", "quotes", "encoding", "time_format", "expressions", "where", "ties")
 
 
-def events_after(run: Run, last_time: int, has_users_whole: bool) -> pa.Table | None:
+def events_after(run: Run, catalogue: Catalogue, has_users_whole: bool) -> pa.Table | None:
     """None if they hold nothing to learn: a lone event of a session has no history."""
     logs = [log for log in map(TrafficLog, stores_of(run)) if (log.folder / "events").children()]
     if not logs:
         raise InputError(f"No application that serves {run.folder} has logged an event. Send them to POST /events.")
-    events = pa.concat_tables(log.events_after(last_time) for log in logs)
+    events = pa.concat_tables(log.events_after(catalogue.last_time) for log in logs)
+    if not catalogue.context.types.names:  # such a model would take a return for a click
+        events = events.filter(
+            ~pc.match_substring_regex(pc.field("event"), NO_SIGN_OF_INTEREST.pattern, ignore_case=True)
+        )
     if has_users_whole:
         events = events.filter(pc.field("user").is_valid())
     has_history = len(events) and (has_users_whole or pc.count_distinct(events["session"]).as_py() < len(events))

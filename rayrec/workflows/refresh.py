@@ -138,7 +138,7 @@ class Refresh:
             raise InputError(SHARDS_ARE_GONE)
         has_no_sessions = data.sessions == "auto" and "session" not in earlier.shards.summary.columns
         has_users_whole = data.sessions == "user" or (has_no_sessions and data.split == "leave_one_out")
-        if (events := logged_events.events_after(self.run, catalogue.last_time, has_users_whole)) is None:
+        if (events := logged_events.events_after(self.run, catalogue, has_users_whole)) is None:
             return earlier
         with logged_events.prepared(events, data, has_users_whole, self._storage) as preparation:
             return _with_window(earlier, self._shards(preparation, catalogue), earlier.source, has_users_whole)

@@ -56,6 +56,7 @@ def test_an_unknown_attribute_fails_alone_and_names_the_nearest(http):
         answers = list(pool.map(lambda body: http.post("/recommend", json=body), [good, good, bad] * 16))
     assert [answer.status_code for answer in answers] == [200, 200, 422] * 16
     assert "Did you mean 'price'" in answers[2].json()["detail"]
+    assert "Unknown event type" in http.post("/recommend", json=good | {"target": "wish"}).json()["detail"]
     for before in (1, 40):  # in the light lane, and in the heavy one
         refusal = http.post("/recommend/batch", json={"requests": [good] * before + [bad]})
         assert refusal.json()["detail"].startswith(f"requests.{before}: Unknown attribute")

@@ -17,6 +17,7 @@ from rayrec.commands import run as command
 from rayrec.commands.shared import settings_of
 from rayrec.config.data import DataConfig
 from rayrec.config.serving import ServeConfig
+from rayrec.data.forgotten import Forgotten
 from rayrec.serve import loaded
 from rayrec.serve.experiments import gets_new
 from rayrec.serve.staging import restage, stage
@@ -274,6 +275,18 @@ def test_replicas_that_follow_a_run_record_its_models_and_pass_over_a_damaged_on
     restore_run(store, store.history()[-1], store.history()[:-1])
     assert winners() == {(version_of(FIRST), "014")}
     assert served(store) == [version_of(FIRST)]
+
+
+def test_a_running_replica_answers_a_forgotten_user_as_a_stranger(store):
+    replica = loaded.LoadedRelease(store, serve(store, loose(store, "run/models/pg_dsasr")), torch.device("cpu"))
+
+    def answer(user):
+        return replica.arms["current"].recommend(["003"], user=user)
+
+    assert answer("u12") != answer("stranger")
+    Forgotten(store.storage).add(["u12"])
+    replica.catch_up()
+    assert (answer("u12"), answer("u12").unknown_user) == (answer("stranger"), True)
 
 
 def test_a_release_folder_of_format_1_opens_with_the_same_answers(tmp_path):

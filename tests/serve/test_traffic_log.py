@@ -15,6 +15,7 @@ from rayrec.artifacts.traffic import LISTS, TrafficLog, forget_user
 from rayrec.commands import run as command
 from rayrec.config.data import DataConfig
 from rayrec.config.serving import ServeConfig
+from rayrec.data.forgotten import Forgotten
 from rayrec.data.reading.log import Log
 from rayrec.request import Ranking, Recommendation, Request
 from rayrec.serve import writers
@@ -82,7 +83,9 @@ def test_a_forgotten_user_is_in_no_file_and_the_others_stay(log):
         log, {"user": "gone-user", "item": "a"}, {"session": "theirs", "item": "b"}, {"request_id": "own", "item": "c"}
     )
     send(log, {"user": "other", "item": "kept"}, {"session": "stranger", "item": "kept too"})
+    Forgotten(log.store.storage).add(["gone-user"])
     assert forget_user(log.store.storage, "gone-user") == 5
+    send(log, {"user": "gone-user", "item": "later"})
     assert column(log, "SELECT request_id FROM lists") == ["kept", "nobody"]
     assert column(log, "SELECT item FROM events") == ["kept", "kept too"]
     assert not any("gone-user" in pd.read_parquet(file).to_csv() for file in files(log))
@@ -131,7 +134,7 @@ def test_a_run_learns_the_logged_events_once_and_then_its_export_as_before(head,
         for row in later.replace({"ref": {later["ref"].iloc[0]: "brand-new"}}).itertuples()
     ]
     send(log, *events)
-    send(log, *events[:50], {"session": "odd", "item": "1E+5"})
+    send(log, *events[:50], {"session": "odd", "item": "1E+5"}, events[0] | {"item": "back", "event": "return"})
     assert command(["refresh", run.path, "--events"]) == 0
     after = rayrec.load(run)
     assert after.bundle.training.events == before.bundle.training.events + len(events)

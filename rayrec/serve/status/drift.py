@@ -16,7 +16,7 @@ REPLAYED_SESSIONS, EVENTS_PER_SESSION, MAX_QUERIES, CUTOFF = 1000, 20, 3000, 20
 LAST_DAY = """SELECT count(*), sum(unknown_items) / nullif(sum(history_items), 0), avg(fallback::INT)
     FROM served WHERE arm = ? AND time > now() - INTERVAL 1 DAY"""
 NEWEST_SESSIONS = f"""SELECT list(user ORDER BY time, item), list(item ORDER BY time, item),
-        list(epoch_us(time) ORDER BY time, item)
+        list(epoch_us(time) ORDER BY time, item), list(lower(trim(event)) ORDER BY time, item)
     FROM events GROUP BY session HAVING count(*) > 1 AND epoch_us(min(time)) > ?
     ORDER BY max(time) DESC, session LIMIT {REPLAYED_SESSIONS}"""
 
@@ -45,15 +45,19 @@ def drift(connection: duckdb.DuckDBPyConnection, arm: Arm, model: Recommender, t
 
 def _replayed(connection: duckdb.DuckDBPyConnection, model: Recommender) -> Accuracy | None:
     """As the test asks: each event is predicted from those before it, and an unknown item is a miss."""
-    catalogue = model.bundle.catalogue
+    catalogue, types = model.bundle.catalogue, model.bundle.catalogue.context.types
+    predicted = {types.names[place] for place in types.targets}
     requests: list[Request] = []
     targets, sessions = [], []
     found = connection.execute(NEWEST_SESSIONS, [catalogue.last_time if catalogue.shape.days else 0]).fetchall()
-    for number, (users, items, times) in enumerate(found):
+    for number, (users, items, times, events) in enumerate(found):
         moments = [datetime.fromtimestamp(one / SECOND, UTC) for one in times[:EVENTS_PER_SESSION]]
+        events = [one if one in types.names or not types.names else types.names[types.usual] for one in events]
         for end in range(1, len(moments)):
-            if not (catalogue.context.collapse_repeats and items[end] == items[end - 1]):
-                requests.append(Request(items=items[:end], timestamps=moments[:end], user=users[end - 1], k=CUTOFF))
+            is_repeat = catalogue.context.collapse_repeats and items[end] == items[end - 1]
+            if not is_repeat and (events[end] in predicted or not types.names):
+                history = {"items": items[:end], "timestamps": moments[:end], "events": events[:end]}
+                requests.append(Request(**history, user=users[end - 1], k=CUTOFF))
                 targets.append(items[end])
                 sessions.append(number)
         if len(requests) >= MAX_QUERIES:
