@@ -68,9 +68,14 @@ class Answering:
     def rank_histories(self, histories: Histories, requests: Sequence[Request], similar: bool = False) -> list[Ranking]:
         """Each history with a request's length, rules and fields. The requests' own events are not read."""
         pipeline = self._similarity if similar else self._pipeline
-        histories, filters = pipeline.readable(histories), [self.filter_of(request) for request in requests]
+        filters = [self.filter_of(request) for request in requests]
         if similar:
             filters = [replace(rule, exclude_seen=True) for rule in filters]
+        given, histories = histories, pipeline.readable(histories)
+        for row in np.flatnonzero(histories.lengths < given.lengths):  # what the model cannot read was still seen
+            if (rule := filters[row]).exclude_seen:
+                seen = given.events.items[given.starts[row] : given.stops[row]]
+                filters[row] = replace(rule, exclude=seen if rule.exclude is None else np.append(seen, rule.exclude))
         ks = [request.k * (DEPTH_FOR_CAPS if request.max_per else 1) for request in requests]
         lists, rankings = self._top_items(pipeline, histories, filters, ks), []
         for row, (request, rule, route) in enumerate(

@@ -149,7 +149,7 @@ def _kind_of(name: str, values: list[Any]) -> Kind:
 
 
 def _typed(name: str, kind: Kind, value: Any) -> Any:
-    if value is None or value == "":
+    if value is None or value == "" or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, Mapping):
         raise InputError(f"The attribute {name!r:.60} must be text, a number or a list, and not an object.")

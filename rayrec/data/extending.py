@@ -35,8 +35,11 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
     fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
     folder, attempt = earlier.folder.parent / fingerprint, uuid.uuid4().hex[:12]
     types = earlier.summary.context.types.including(newer.summary.context.types)
-    fresh = _retyped(joined(table for _, table in newer.tables()), types.places_of(newer.summary.context.types))
-    fresh = _unknown_to(earlier, fresh)
+    fresh, own = joined(table for _, table in newer.tables()), newer.summary.context.types
+    is_wanted = np.ones(lengths_of(fresh).sum(), bool)
+    if own.names and not types.names:  # where every event counts as a click, a removal must not
+        is_wanted = np.array(own.weights)[events_of(fresh, "type").to_numpy()] > 0
+    fresh = _unknown_to(earlier, _retyped(fresh, types.places_of(own)), is_wanted)
     if not len(fresh):
         return None
     first_added = pc.min(events_of(fresh, "time")).as_py()
@@ -83,10 +86,10 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
     return Shards(folder, summary), first_added
 
 
-def _unknown_to(earlier: Shards, rows: pa.Table) -> pa.Table:
-    """The rows without the events that the earlier shards have too, as where two exports overlap."""
+def _unknown_to(earlier: Shards, rows: pa.Table, is_wanted: np.ndarray) -> pa.Table:
+    """The rows' wanted events, without those that the earlier shards have too, as where two exports overlap."""
     first, hashes = pc.min(events_of(rows, "time")).as_py(), _event_hashes(rows)
-    is_kept, offsets = np.ones(len(hashes), dtype=bool), offsets_of(lengths_of(rows))
+    is_kept, offsets = is_wanted.copy(), offsets_of(lengths_of(rows))
     for _, table in earlier.tables():
         is_kept &= ~np.isin(hashes, _event_hashes(table.filter(pc.greater_equal(table["end"], first))))
     kept_before = offsets_of(is_kept)

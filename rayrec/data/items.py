@@ -32,9 +32,9 @@ class Items:
         if not learned or not len(known):
             return self
         encoder = AttributeEncoder.fit(known.columns, learned, text_encoder)
-        vectors = encoder.encode(self.attributes.columns)
-        if not vectors.shape[1]:  # no two items have anything in common
+        if not len(encoder.tokens):  # no two items have anything in common
             return self
+        vectors = encoder.encode(self.attributes.columns)
         return replace(self, attributes=replace(self.attributes, vectors=vectors, encoder=encoder))
 
     def over(self, earlier: "Items") -> "Items":

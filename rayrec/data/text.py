@@ -53,7 +53,7 @@ class AttributeEncoder:
         tokens, items = np.unique(np.concatenate([counts.indices for counts in hashed]), return_counts=True)
         commonest = np.sort(np.argsort(-items, kind="stable")[: min(np.count_nonzero(items > 1), MAX_TOKENS)])
         if not len(commonest):
-            return replace(encoder, tokens=tokens[:0], projection=np.zeros((0, 0), np.float16))
+            return encoder
         idf = np.log1p(2 * len(rows) / items[commonest], dtype=np.float32)
         encoder = replace(encoder, tokens=tokens[commonest], idf=idf)
         matrix = encoder._weighted(hashed)

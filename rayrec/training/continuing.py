@@ -45,6 +45,7 @@ def continued(
     model.observe(sessions)
     if isinstance(model, Network):
         items = former.catalogue.items.encode(catalogue.items.ids)
+        items[former.catalogue.popularity[items] == 0] = -1  # a cold item's row is zero, which no gradient can leave
         users = former.catalogue.users.encode(catalogue.users.ids)
         _inherit(model, former.model, torch.from_numpy(items).long(), torch.from_numpy(users).long())
         model.items.begin_training(catalogue.popularity == 0, model.config.id_dropout)

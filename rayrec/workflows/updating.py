@@ -8,7 +8,7 @@ import numpy as np
 
 from rayrec.artifacts.bundle import Bundle
 from rayrec.artifacts.run import Run
-from rayrec.data.catalogue import Catalogue
+from rayrec.data.catalogue import Catalogue, trending_counts
 from rayrec.data.sessions import Sessions, offsets_of
 from rayrec.data.shards import Fold, Shards, held_out_queries
 from rayrec.errors import refusal
@@ -142,7 +142,9 @@ class Update:
     def _without(self, is_left_out: np.ndarray) -> tuple[Sessions, Catalogue]:
         sessions, catalogue = self.everything.train, self.everything.catalogue
         left_out = np.bincount(sessions.events.items[is_left_out], minlength=len(catalogue.items))
-        return sessions.keeping(~is_left_out), replace(catalogue, popularity=catalogue.popularity - left_out)
+        kept, popularity = sessions.keeping(~is_left_out), catalogue.popularity - left_out
+        trending = trending_counts(kept.events, len(popularity)) if catalogue.shape.days else popularity
+        return kept, replace(catalogue, popularity=popularity, trending=trending)
 
     def _continued(self, bundle: Bundle, since: int) -> Bundle:
         former = Fitted(bundle.model, bundle.catalogue)

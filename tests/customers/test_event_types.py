@@ -145,3 +145,22 @@ def test_a_step_with_types_and_attributes_reads_nothing_back(prepared):
     assert trainer.model.items.projection is not None
     assert loss.is_meta
     assert len(gradients.dense) == len(list(trainer.model.parameters())) - 1
+
+
+def test_an_empty_cell_is_a_type_of_its_own(prepared):
+    log = SMALL.assign(event_type=SMALL["event_type"].where(SMALL["event_type"] == "purchase"))
+    shards = prepared(log, target_events=["purchase"])
+    assert (shards.summary.context.types.names, shards.summary.queries["valid"]) == (("none", "purchase"), 50)
+
+
+def test_a_products_type_is_no_event_type_and_two_event_columns_are_no_error(prepared):
+    products = SMALL.drop(columns="event_type").assign(type=lambda rows: "size " + rows["item"].str[-1])
+    assert not prepared(products).summary.context.types.names
+    assert prepared(SMALL.rename(columns={"event_type": "type"})).summary.context.types.names
+    assert prepared(SMALL.assign(action="x")).summary.columns["event"] == "event_type"
+
+
+def test_a_window_adds_no_removal_to_a_log_of_clicks(prepared):
+    earlier, window = prepared(SMALL.drop(columns="event_type")), LOG[LOG["session"].between(200, 209)]
+    both, _ = extended(earlier, prepared(window, split="none"), False)
+    assert both.summary.events == len(SMALL) + len(window) - 10

@@ -103,3 +103,29 @@ def test_formats_give_the_same_rows(tmp_path):
 def test_a_flag_that_is_neither_true_nor_false_is_refused(described):
     with pytest.raises(InputError, match=r"column 'available'.*'soon'"):
         described(SMALL, item_table().assign(available="soon"))
+
+
+def test_a_log_of_float_ids_still_answers_to_whole_ones_beside_a_table(described):
+    table, events = item_table().assign(sku=lambda rows: rows.index), SMALL.assign(item=SMALL["item"].str[1:] + ".0")
+    catalogue = described(events, table).fold("valid").catalogue
+    assert len(catalogue.items) == len(table)
+    assert catalogue.items.look_up(list(map(str, table.index))).min() == 0
+
+
+def test_codes_in_a_column_with_a_gap_are_whole_numbers(described):
+    table = item_table().assign(category_id=lambda rows: (rows.index // 22).where(rows.index > 0))
+    assert values(described(SMALL, table), "p70", "category_id") == ["3"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {},
+        {"title": ["red mug", "blue lamp", "old tent"]},
+        {"last_sold": ["Nov 3, 2023"] * 3, "sold": ["12 sold"] * 3, "total_valid": [3, 3, 4]},
+    ],
+)
+def test_a_table_with_nothing_to_learn_from_is_no_error(described, columns):
+    shards = described(SMALL, pd.DataFrame({"sku": ["p1", "p2", "p3"]} | columns))
+    assert shards.summary.attributes == []
+    assert list(shards.fold("valid").catalogue.attributes.kinds) == list(columns)

@@ -34,7 +34,7 @@ def test_an_added_item_is_recommended_at_once_and_can_be_changed(model):
     model.add_items([{"id": "new", "Title": "red kite no. 3", "price": 45}])
     assert "new" not in ids(model.recommend(MUGS, k=25))
     assert [kind_of(item) for item in ids(model.recommend(["new"], exclude_seen=True))].count(8) >= 8
-    model.add_items([{"id": "new", "available": False}, {"id": "p1", "available": True}])
+    model.add_items([{"id": "new", "available": False}, {"id": "p1", "available": float("nan")}])
     assert model.unavailable == ["new"]
 
 
@@ -67,6 +67,16 @@ def test_by_ids_alone_an_item_with_no_events_comes_last_and_is_no_history(fold, 
     assert all(int(item[1:]) % 22 >= 20 for item in ids(loaded.recommend(MUGS, k=500))[-20:])
     assert loaded.recommend(["p20"]).fallback
     assert loaded.recommend(["p0", "p20"]) == loaded.recommend(["p0"])
+    assert ids(loaded.similar(["p20"], candidates=["p20", "p21"])) == ["p21"]
+
+
+def test_a_refresh_that_gives_a_cold_item_its_first_events_still_teaches_the_others(described, fold):
+    former = fitted(recipe := small_recipe("sasrec", attributes=False, train_epochs=1), fold)
+    newer = described(event_log().replace({"p19": "p20"}), item_table()).fold(None)
+    since = fold.catalogue.last_time
+    model, catalogue = continued(recipe, Fitted(former, fold.catalogue), newer.train, newer.catalogue, since, CPU)
+    moved = model.host_vectors()[catalogue.items.encode(fold.catalogue.items.ids)] - former.host_vectors()
+    assert np.median(np.linalg.norm(moved, axis=1)) > 0.02
 
 
 def test_attributes_of_noise_do_no_harm(described):

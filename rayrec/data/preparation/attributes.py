@@ -1,5 +1,6 @@
 """From the item table and the log's own columns to typed attributes, and the choice of those to learn from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
@@ -20,10 +21,24 @@ from rayrec.data.reading.sql import sql
 from rayrec.data.text import Kind
 from rayrec.errors import unknown
 
-LABEL_ENDINGS = ("id", "code", "category", "categories", "brand", "type", "colour", "color", "group", "genre", "tags")
+LABEL_ENDINGS = (
+    "code",
+    "category",
+    "categoryid",
+    "brandid",
+    "categories",
+    "brand",
+    "type",
+    "colour",
+    "color",
+    "group",
+    "genre",
+    "tags",
+)
 NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?$"  # a leading zero or more digits make it a code
-DATE_OR_LINK = r"^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|^https?://"
-FORMATTED_NUMBER = r"^[-\d\p{Sc}\p{Z}.,%']+$"
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE_OR_LINK = rf"(?i)^\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|^(\w+,? )?(\d\d?[- ])?{MONTH}[-., ]+\d|^https?://"
+FORMATTED_NUMBER = r"^[-\d\p{Sc}\p{Z}.,%']+(\+? \pL+)?$"  # such as `$1,200` or `12 sold`
 ONE_ASCII_WORD = r"^[!-{]+$"
 SAMPLE = 20_000
 
@@ -48,13 +63,17 @@ def described_items(
 
     A title that changes in the log must not reach an earlier query, so a log that is split is learned by first titles.
     """
-    listed = _spelled_as(clicked, table) if table else clicked[:0]
+    listed, from_table = clicked[:0], {}
+    if table:
+        spelled = _spelled_as(clicked, table)
+        listed = pc.unique(spelled)  # a table may have both 7 and 7.0
+        from_table = {name: values.take(pc.index_in(listed, spelled)) for name, values in table.columns.items()}
     ids = Vocabulary.of(pa.chunked_array([listed, *(logged["item"].sort().chunks if logged else [])], pa.string()))
     if not len(ids):
         return Items.none()
     is_listed = np.arange(len(ids)) < len(listed)
-    from_table = _padded(table.columns, len(ids)) if table else {}
-    first, newest = (_typed(_from_log(log, logged, ids, when) | from_table) for when in ("first", "newest"))
+    from_table = _padded(from_table, len(ids))
+    first, newest = (_typed(_from_log(log, logged, ids, when) | from_table, len(ids)) for when in ("first", "newest"))
     is_known = is_listed | (Vocabulary.of(trained_on).encode(ids.ids) >= 0)
     names = {name: name for name in first.kinds} | log.attributes | (table.names if table else {})
     learned = {name: first.kinds[name] for name in _learned(first, names, log.config)}
@@ -66,7 +85,9 @@ def described_items(
 
 def _spelled_as(clicked: pa.Array, table: ItemTable) -> pa.Array:
     spellings = pc.index_in(pa.array(np.arange(len(table.ids), dtype=np.int32)), table.positions(clicked))
-    return pc.if_else(pc.is_in(table.ids, clicked), table.ids, pc.coalesce(clicked.take(spellings), table.ids))
+    are_floats = pc.all(pc.ends_with(clicked, ".0")).as_py()
+    unclicked = pc.replace_substring_regex(table.ids, r"^(\d+)$", r"\1.0") if are_floats else table.ids
+    return pc.if_else(pc.is_in(table.ids, clicked), table.ids, pc.coalesce(clicked.take(spellings), unclicked))
 
 
 def _padded(columns: Mapping[str, pa.Array], size: int) -> dict[str, pa.Array]:
@@ -82,11 +103,13 @@ def _from_log(log: Log, logged: pa.Table | None, ids: Vocabulary, when: str) -> 
     return columns
 
 
-def _typed(columns: Mapping[str, pa.Array]) -> Attributes:
-    attributes = Attributes.none(len(next(iter(columns.values()), ())))
+def _typed(columns: Mapping[str, pa.Array], items: int) -> Attributes:
+    attributes = Attributes.none(items)
     for name, values in columns.items():
         if (kind := _kind_of(name, values)) == "number":
             values = as_decimals(values)
+        elif kind == "category":  # pandas writes whole numbers as floats in a column with a gap
+            values = pc.replace_substring_regex(values, r"^(-?\d+)\.0$", r"\1")
         attributes = attributes.with_column(name, kind, values)
     return attributes
 
@@ -128,7 +151,7 @@ def _describes(name: str, kind: Kind, values: pa.Array) -> bool:
 
 def _is_label(name: str) -> bool:
     """Whether a column's name shows that even its numbers are codes."""
-    return plain(name).endswith(LABEL_ENDINGS) and not plain(name).endswith("paid")
+    return plain(name).endswith(LABEL_ENDINGS) or bool(re.search(r"([\W_](id|Id|ID)|[a-z](Id|ID))$", name))
 
 
 def _share_like(values: pa.Array, pattern: str, most: int = SAMPLE) -> float:

@@ -93,7 +93,7 @@ def _count_block(rows: pa.Table) -> RowCounts:
     days, exact_times = _counter(pc.value_counts(times // DAY)), np.count_nonzero(times % QUARTER_HOUR)
     types = Counter[str]()
     if "event" in kept.column_names:
-        counts = pc.value_counts(kept["event"].filter(pc.not_equal(kept["event"], "")))
+        counts = pc.value_counts(kept["event"].drop_null())
         types = _counter(counts.sort("descending", by="counts")[: MAX_TYPES + 1])
     return RowCounts(len(rows), dropped, days, int(exact_times), *_guests(kept["user"]), floats, types)
 

@@ -43,6 +43,9 @@ class Typing:
         ids = ", ".join(f'{id_sql(role, config)} AS "{role}"' for role in ID_ROLES if role in columns)
         absent = "".join(f', NULL::VARCHAR AS "{role}"' for role in ROLES if role not in columns)
         kinds = listed(kind.lower() for kind in config.events or ())
+        kind = (
+            f"if(coalesce(trim(event), '') IN {EMPTY}, 'none', lower(trim(event)))" if "event" in columns else "event"
+        )
         return f"""
             WITH typed AS (
                 SELECT *,
@@ -55,7 +58,7 @@ class Typing:
                 FROM (SELECT *, {NUMBER} FROM (SELECT * REPLACE ({ids}){absent} FROM rows)))
             SELECT coalesce(key, '') AS key, {"known_user" if "user" in columns else "known_visitor"} AS "user", item,
                 typed_time AS time, typed_price AS price, typed_order AS "order", detail, row, _line,
-                {"attributes," * ("attributes" in extras)} {"lower(trim(event)) AS event," * ("event" in extras)}
+                {"attributes," * ("attributes" in extras)} {f"{kind} AS event," * ("event" in extras)}
                 coalesce(_fault || {literal(f". {MEND}")}, CASE {self._faults(columns)} END) AS fault,
                 CASE WHEN _fault IS NOT NULL THEN 'unreadable'
                     WHEN blank THEN 'empty_row'

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rayrec.config.data import NO_VALUE, DataConfig, Role
-from rayrec.data.reading.columns import ROLES, attribute_columns, candidates, is_inferred, plain
+from rayrec.data.reading.columns import (
+    ROLES,
+    USUAL_NAMES,
+    attribute_columns,
+    candidates,
+    first_named,
+    is_inferred,
+    plain,
+)
 from rayrec.data.reading.formats import Table, explained
 from rayrec.data.reading.sql import listed, quoted, sql
 from rayrec.errors import InputError, unknown
@@ -13,6 +21,7 @@ CLOCK = r"regexp_full_match({0}, '(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?(\PL?[AP]M)? ?
 MIDNIGHT = r"'[ T]0?0:00(:00(\.0+)?)?$'"
 DAY_ALONE = rf"regexp_full_match(regexp_replace({{0}}, {MIDNIGHT}, ''), '\d{{{{8}}}}|[^:]*\d[-/., ][^:]*[-/., ]\d+')"
 INSTANT = r"regexp_matches({0}, '^\d{{9,}}(\.\d*)?$|\d.*[ T]\d\d?:\d\d')"
+LIKE_AN_EVENT = "regexp_matches({0}, '(?i)view|click|cart|basket|order|purchase|buy|transaction|wish|fav|like|^pv$')"
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,7 @@ class Layout:
 
 
 def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role] = ROLES) -> Layout:
-    """For tables with the same names. Two candidates for a role are an error, never a guess."""
+    """For tables with the same names. Two candidates for a role that the log needs are an error, never a guess."""
     names, where = tables[0].names, tables[0].content
     unused = {"session": config.sessions != "auto", "event": not (config.events or config.infer_columns)}
     roles = [role for role in roles if not unused.get(role) and role not in config.expressions]
@@ -34,8 +43,8 @@ def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role]
     beside = next(iter(candidates(names, "item", config)), "").rpartition(".")[0]
     found = {role: given[role] if role in given else candidates(free, role, config, beside) for role in roles}
     found = {role: [name for name in some if _suits(tables, name, role, config)] for role, some in found.items()}
-    if len(types := found.get("event", [])) > 1:  # beside a column of events, `type` is something else
-        found["event"] = [name for name in types if plain(name) != "type"] or types
+    if len(types := found.get("event", [])) > 1 and not config.events:  # the summary's `columns` shows which it took
+        found["event"] = [first_named(types, USUAL_NAMES["event"].split()) or types[0]]
     day, found["time"] = _day_and_time(tables, found.get("time", []), config)
     for role, some in found.items():
         if len(some) > 1:
@@ -64,6 +73,12 @@ def _suits(tables: Sequence[Table], name: str, role: Role, config: DataConfig) -
         return config.split != "leave_one_out" and _share(tables, name, filled) > 0.9
     if role == "quantity" and is_inferred(name, role, config):
         return _share(tables, name, "TRY_CAST({0} AS DOUBLE) = 0") < 0.25
+    if (
+        role == "event"
+        and plain(name) == "type"
+        and not (config.columns.event or config.events or config.target_events)
+    ):
+        return _share(tables, name, LIKE_AN_EVENT) > 0.5  # and not the product's type
     return True
 
 
