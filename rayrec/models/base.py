@@ -231,9 +231,9 @@ def _cold_bias(catalogue: Catalogue, knows: np.ndarray | None, novelty: float) -
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Like `load_state_dict`, for modules whose buffers take their size from the data."""
+    """Like `load_state_dict`, for modules whose buffers take their size from the data. Those are not copied."""
     for name, buffer in module.named_buffers():
         if name in weights:
-            buffer.data = torch.empty_like(weights[name], device=buffer.device)
+            buffer.data = weights[name].to(buffer.device)
     module.load_state_dict(weights)
     module.eval()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
 USUAL_BATCH = 64
+MAX_PACKED_BYTES = 512 << 20  # laying a table out takes its size again, for a moment
 MIN_MULTIPLICATIONS = 4_000_000  # for fewer, setting oneDNN up takes longer than it saves
 
 
@@ -29,7 +30,7 @@ class CatalogueProduct:
     """The product of queries with every item vector, from a table that is laid out for it once."""
 
     def __init__(self, table: Tensor) -> None:
-        self.is_packed = _suits_onednn(table)
+        self.is_packed = _suits_onednn(table) and table.nbytes <= MAX_PACKED_BYTES
         self.table = torch.ops.mkldnn._reorder_linear_weight(table, USUAL_BATCH) if self.is_packed else table
 
     def __call__(self, queries: Tensor, bias: Tensor | None = None) -> Tensor:

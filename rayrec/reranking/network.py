@@ -58,7 +58,7 @@ class Reranker(Scorer):
 
     def observe(self, sessions: Sessions, model: Model) -> None:
         """Count again, for the sessions that `model` was fitted on, and keep what was learned."""
-        size = model.shape.items
+        size = model.eval().shape.items  # which also lets go of its table for ranking
         self.log.put(Occurrences.of(sessions, size, SESSIONS_PER_ITEM))
         self.neighbours.put(Neighbours.of(sessions, size, NEIGHBOURS_PER_ITEM))
         self.by_item = torch.from_numpy(item_statistics(sessions, size))
