@@ -72,7 +72,9 @@ class Answering:
         if similar:
             filters = [replace(rule, exclude_seen=True) for rule in filters]
         given, histories = histories, pipeline.readable(histories)
-        for row in np.flatnonzero(histories.lengths < given.lengths):  # what the model cannot read was still seen
+        for row in np.flatnonzero(
+            histories.lengths < given.lengths
+        ).tolist():  # what the model cannot read was still seen
             if (rule := filters[row]).exclude_seen:
                 seen = given.events.items[given.starts[row] : given.stops[row]]
                 filters[row] = replace(rule, exclude=seen if rule.exclude is None else np.append(seen, rule.exclude))

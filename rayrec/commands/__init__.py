@@ -28,6 +28,7 @@ COMMANDS = {  # each is also `python -m rayrec.NAME`
 ALL_COMMANDS: dict[str, tuple[str, dict[str, str]]] = COMMANDS | {
     "status": ("Show the runs, what is served, how it does, and which arm of an experiment is better.", {}),
     "items": ("Add or change items on a server, with no training; or show the changes so far.", {}),
+    "forget": ("Remove a user from the storage's bundles, shards and logs, and keep them out from now on.", {}),
     "promote": ("End an experiment by giving every user its new release.", {}),
     "stop": ("End an application.", {}),
     "clean": ("List what the storage can do without; --yes deletes it.", {}),
@@ -54,8 +55,8 @@ def parser_for(command: str) -> Parser:
     )
     for name, meaning in positionals.items():
         parser.add_argument(name, help=meaning)
-    takes_items = command in ("recommend", "unavailable")
-    parser.add_argument("words", nargs="*", metavar="ITEM or key=value" if takes_items else "key=value")
+    ids = {"recommend": "ITEM or ", "unavailable": "ITEM or ", "forget": "USER or "}.get(command, "")
+    parser.add_argument("words", nargs="*", metavar=f"{ids}key=value")
     if command in ("prepare", "evaluate", "recommend", "status"):
         parser.add_argument("--json", action="store_true", help="print JSON")
     if command == "recommend":

@@ -13,6 +13,6 @@ def main(options: Namespace) -> None:
         print(json.dumps(result))
         return
     output.print(results_table(f"% of {result['test']['queries']:,} queries", result_rows(result)))
-    output.print(f"Targets never seen in training, which count as misses: {result['test']['unknown_targets']:.1%}")
+    output.print(f"Targets outside the catalogue, which count as misses: {result['test']['unknown_targets']:.1%}")
     if share := result["in_training_period"]:
         output.print(f"Queries from the time that the model was trained on, which flatter it: {share:.1%}")

@@ -24,8 +24,8 @@ def settings_for(values: Mapping[str, Any], target: "str | Location | None" = No
 
 
 def whole_log(settings: Settings, with_bots: bool = False) -> Preparation:
-    """The log at `data.path`, with no split and no filter."""
-    data = settings.data
+    """The log at `data.path`, with no split and no filter, for a model that has its items' attributes already."""
+    data = settings.data.model_copy(update={"item_attributes": []})
     if data.split == "leave_one_out" and Log.open(str(data.path), data).keeps_users_whole:
         data = data.model_copy(update={"sessions": "user"})  # which the split implied, and `whole` drops the split
     return Preparation.check(data.whole(with_bots), Location.of(settings.storage))

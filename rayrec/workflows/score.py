@@ -9,7 +9,8 @@ import ray
 import ray.data
 import torch
 
-from rayrec.artifacts.served_runs import unavailable_for
+from rayrec.artifacts.item_changes import Row, apply_changes
+from rayrec.artifacts.served_runs import item_changes_for, unavailable_for
 from rayrec.cluster.session import ray_session, require_shared
 from rayrec.data.preparation.pipeline import configure_ray_data
 from rayrec.data.rows import Rows
@@ -25,10 +26,13 @@ ROWS_PER_TASK = 10_000
 class Scorer:
     """`request` has the length, rules and fields of every list. With no shards, the rows are users."""
 
-    def __init__(self, bundle: Location, shards: Shards | None, request: Request, unavailable: list[str]) -> None:
+    def __init__(
+        self, bundle: Location, shards: Shards | None, request: Request, unavailable: list[str], changes: list[Row]
+    ) -> None:
         torch.set_num_threads(1)
         self.recommender, self.shards, self.request = Recommender(bundle), shards, request
         self.recommender.leave_out(unavailable)
+        apply_changes(self.recommender, changes)
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         if self.shards is None:
@@ -95,7 +99,7 @@ def _score(
     tasks = -(-count // ROWS_PER_TASK)
     scored = rows.repartition(target_num_rows_per_block=ROWS_PER_TASK).map_batches(
         Scorer,
-        fn_constructor_args=(bundle, shards, request, unavailable_for(bundle)),
+        fn_constructor_args=(bundle, shards, request, unavailable_for(bundle), item_changes_for(bundle)),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=max(min(tasks, int(ray.cluster_resources().get("CPU", 1))), 1)),
