@@ -8,6 +8,7 @@ import torch
 from benchmarks import peers
 from benchmarks.common import cpu_seconds, report, trainer_of
 from rayrec.evaluation.ranks import rank_targets
+from rayrec.models import MODELS
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 
@@ -29,7 +30,7 @@ def run(bench, *only):
     cases = [case for case in CASES if not only or case[0] in only]
     for log, window, rivals in [("diginetica", 20, {"sr_ian": "gc_san"})] if bench.quick else cases:
         fold, known = bench.fold(log, queries=4096), {}
-        rivals = {name: rival for name, rival in rivals.items() if name in only} or rivals
+        rivals = {name: rival for name, rival in rivals.items() if name in only or not set(only) & set(MODELS)}
         with tempfile.TemporaryDirectory() as folder:
             peers.export_prefixes(Path(folder), fold, window, examples=8192)
             peers.export_events(Path(folder), fold)
@@ -47,8 +48,20 @@ def run(bench, *only):
                     full_softmax_ratio=full / theirs["train"],
                     peer_evaluate=theirs["evaluate"], evaluate=evaluate, evaluate_ratio=evaluate / theirs["evaluate"],
                 )  # fmt: skip
-            for loss in ("sampled_softmax", "softmax") if "sasrec" in rivals and "recbole" not in only else ():
-                report(log=log, peer=f"RecTools sasrec, {loss}", **peers.ask("rectools", folder, "rate", window, loss))
+            if "recbole" not in only:
+                _beside_rectools(fold, folder, log, window, [*rivals, *only] if only else [*rivals, "hstu", "esasrec"])
+
+
+def _beside_rectools(fold, folder, log, window, names):
+    """Both sides have two layers, and eSASRec RecTools' width of the SwiGLU layer."""
+    for name in (name for name in peers.RECTOOLS_NAMES if name in names):
+        pins = {"model.max_length": window, "model.layers": 2} | ({"model.expansion": 4} if name == "esasrec" else {})
+        ours, _ = _rates(fold, name, pins, steps=20)
+        for loss in ("sampled_softmax", "softmax") if name == "sasrec" else ["sampled_softmax"]:
+            theirs = peers.ask("rectools", folder, "rate", window, loss, name)["train"]
+            report(
+                log=log, model=name, peer=f"RecTools, {loss}", peer_train=theirs, train=ours, train_ratio=ours / theirs
+            )
 
 
 def _rates(fold, name, pins, steps):

@@ -3,7 +3,7 @@
 default: {}
 space:
   model.item_dropout: {low: 0.0, high: 0.5}
-  model.scale: {low: 8.0, high: 20.0}
+  model.scale: {low: 6.0, high: 20.0}
   train.lr: {low: 5.0e-4, high: 1.0e-2, log: true}
   train.table_lr: {low: 0.01, high: 0.2, log: true}
 paper:

@@ -113,6 +113,7 @@ def test_a_node_that_lacks_the_plug_in_says_so(site):
         model_class("last_click")
 
 
+@pytest.mark.slow
 def test_a_scripts_model_travels_with_the_settings():
     script = {"__name__": "__main__"}
     exec(PACKAGE, script)

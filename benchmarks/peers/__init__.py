@@ -30,7 +30,11 @@ RECBOLE_NAMES = {
     "stamp": "STAMP",
     "lightsans": "LightSANs",
     "fpmc": "FPMC",
+    "caser": "Caser",
+    "hgn": "HGN",
+    "bert4rec": "BERT4Rec",
 }
+RECTOOLS_NAMES = ["sasrec", "bert4rec", "hstu", "esasrec"]
 
 
 def python_of(peer):
@@ -43,6 +47,14 @@ def python_of(peer):
         subprocess.run([home / "bin" / "pip", "install", "-q", "torch==2.13.0", *REQUIREMENTS[peer]], check=True)
         (home / "installed").touch()
     return home / "bin" / "python"
+
+
+def movielens_100k():
+    """The ratings that the recbole package ships, as a log."""
+    find = "import importlib.util; print(importlib.util.find_spec('recbole').origin)"
+    package = Path(subprocess.check_output([python_of("recbole"), "-c", find], text=True).strip()).parent
+    ratings = pd.read_csv(package / "dataset_example" / "ml-100k" / "ml-100k.inter", sep="\t")
+    return ratings.set_axis(["user", "item", "rating", "time"], axis=1).drop(columns="rating")
 
 
 def ask(side, folder, *arguments):

@@ -16,6 +16,7 @@ from rayrec.formats import FORMAT, migrated, read_document
 from rayrec.storage import Location
 
 KEPT_VERSIONS, KEPT_SOURCES, KEPT_SHARDS = 10, 100, 3
+ATTRIBUTES = "model.attributes"
 
 
 class Record(BaseModel):
@@ -24,6 +25,7 @@ class Record(BaseModel):
     number: int
     model: str
     point: dict[str, Any]
+    origin: str = ""  # why the point was chosen, such as "default", "seed", "neighbour" or "twin"
     state: Literal["running", "completed", "pruned", "failed"] = "running"
     curve: list[float] = []  # the search metric after each epoch
     valid: dict[str, Any] = {}  # all metrics at the best epoch
@@ -31,6 +33,7 @@ class Record(BaseModel):
     node: str | None = None
     device: str | None = None
     seconds: float = 0  # spent training and evaluating
+    valid_s: float = 0  # of one evaluation
     elapsed: float = 0  # on the search's clock, when the trial ended
 
     @property
@@ -45,6 +48,10 @@ class Record(BaseModel):
     def best_epoch(self) -> int:
         return self.curve.index(self.score) + 1
 
+    @property
+    def epoch_s(self) -> float:
+        return self.seconds / max(len(self.curve), 1)
+
 
 def leaders(records: list[Record]) -> list[Record]:
     """Each model's best completed trial, the winner first."""
@@ -55,9 +62,34 @@ def leaders(records: list[Record]) -> list[Record]:
     return list(best.values())
 
 
+def default_trial(records: list[Record]) -> Record | None:
+    """The first that has its model's defaults, which is what `train` would have made."""
+    defaults = (record for record in records if record.origin == "default" and record.state == "completed")
+    return min(defaults, key=lambda record: record.number, default=None)
+
+
+def twin_point(point: dict[str, Any]) -> dict[str, Any]:
+    """The same point, without the items' attributes if it has them, and otherwise with them."""
+    return point | {ATTRIBUTES: not point.get(ATTRIBUTES, True)}
+
+
+def twin_of(record: Record, records: list[Record]) -> Record | None:
+    wanted = twin_point(record.point)
+    twins = (one for one in records if one.model == record.model and {ATTRIBUTES: True} | one.point == wanted)
+    return max(twins, key=lambda one: one.state == "completed", default=None)
+
+
+def rivals(records: list[Record]) -> list[Record]:
+    """Trials that lead no model, but may yet win once they are reranked."""
+    best = leaders(records)
+    others = [default_trial(records), *(twin_of(leader, records) for leader in best)]
+    return [one for one in others if one and one.state == "completed" and one not in best]
+
+
 class StoredSpace(BaseModel):
     fixed: dict[str, Any]
     ranges: dict[str, Any]
+    guesses: list[dict[str, Any]] = []
 
 
 class RunConfig(BaseModel):
@@ -112,14 +144,30 @@ class Run:
         (self.folder / "trials" / f"{record.number:05}.json").write_json(record.model_dump())
 
     def keep_bundles(self, records: list[Record]) -> None:
-        """Move each model's best bundle to `models/` and delete the rest. Safe to repeat after a kill."""
-        best, waiting = leaders(records), {folder.name for folder in (self.folder / "scratch").children()}
+        """Move the leaders' and the rivals' bundles to `models/`, and delete the rest. Safe to repeat after a kill."""
+        best, kept = leaders(records), rivals(records)
+        waiting = {folder.name for folder in (self.folder / "scratch").children()}
+        for rival in kept:  # first, since a new leader takes the place of the one that it beat
+            target = self.folder / "models" / rival.name
+            if not (target / MANIFEST).exists():
+                source = self.scratch(rival) if rival.name in waiting else self._leading(rival)
+                if _holds(source, rival):
+                    copy_bundle(source, target)
         for record in records:
             if record.state != "running" and record.name in waiting:
                 if record in best and (self.scratch(record) / MANIFEST).exists():
-                    copy_bundle(self.scratch(record), self.folder / "models" / record.model)
+                    copy_bundle(self.scratch(record), self._leading(record))
                 (self.scratch(record) / MANIFEST).remove()
                 self.scratch(record).remove()
+        beaten = {record.name for record in records if record not in kept}
+        for folder in (self.folder / "models").children():
+            if folder.name in beaten:
+                folder.remove()
+
+    def bundle_of(self, record: Record) -> Location | None:
+        """A trial's bundle as it was validated, if that was kept."""
+        folders = self.folder / "models" / record.name, self._leading(record)
+        return next((folder for folder in folders if _holds(folder, record)), None)
 
     def publish(self, bundle: Bundle, slot: Literal["best", "live"]) -> Manifest:
         self.archive(slot)
@@ -178,6 +226,9 @@ class Run:
         except (ValidationError, KeyError):
             raise InputError(f"{file} is damaged.") from None
 
+    def _leading(self, record: Record) -> Location:
+        return self.folder / "models" / record.model
+
     def _newest(self, sources: dict[str, Source], count: int) -> dict[str, Source]:
         """With those of `best/` and `live/`."""
         kept = {*list(sources)[-count:], self._fingerprint("best"), self._fingerprint("live")}
@@ -188,3 +239,9 @@ class Run:
             return Manifest.read(self.folder / slot).training.fingerprint
         except InputError:
             return ""
+
+
+def _holds(folder: Location, record: Record) -> bool:
+    if not (folder / MANIFEST).exists():
+        return False
+    return record.point.items() <= Manifest.read(folder).params.items()

@@ -30,6 +30,12 @@ def main(options: Namespace, searched: bool = True) -> None:
 def show(summary: dict[str, Any]) -> None:
     test, label = summary["test"], ", synthetic data" if summary["data"]["synthetic"] else ""
     output.print(results_table("Validation, %", {entry["trial"]: entry["valid"] for entry in summary["leaderboard"]}))
+    if gain := summary.get("gain_over_defaults"):
+        interval = f" ±{gain['margin'] * 100:.2f}" if gain["margin"] else ""
+        output.print(
+            f"{summary['trial']} gains {gain['gain'] * 100:+.2f}{interval} points of validation {summary['metric']} "
+            f"over the defaults of {gain['default_trial']}.\n"
+        )
     output.print(results_table(f"Test, % of {test['queries']:,} queries{label}", result_rows(summary)))
     output.print(f"Targets outside the catalogue, which count as misses: {test['unknown_targets']:.1%}")
     if sampled := test.get("sampled"):
@@ -37,8 +43,10 @@ def show(summary: dict[str, Any]) -> None:
         output.print(f"Sampled, among {sampled['negatives']} negatives: {figures}")
     for line in details(summary):
         output.print(line)
-    if not summary["rerank"]["kept"] and summary["rerank"]["margin"] is not None:
-        output.print("The reranker is left out: on validation, it showed no gain beyond chance.")
+    if not (rerank := summary["rerank"])["kept"] and rerank["margin"] is not None:
+        helps = rerank["reranked"] - rerank["alone"] > rerank["margin"]
+        reason = "it would pass search.max_answer_ms" if helps else "on validation, it showed no gain beyond chance"
+        output.print(f"The reranker is left out: {reason}.")
     for note in summary["notes"]:
         output.print(note)
     for finding in summary["data"]["findings"]:

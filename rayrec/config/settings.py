@@ -25,17 +25,21 @@ class SearchConfig(Config):
     trials: PositiveInt | None = None
     """Trials for all models together. By default 24, or 3 a model if that is more; with a time budget, no limit."""
     time_budget_s: PositiveFloat | None = None
-    """Seconds of searching, over all resumes. Every model still finishes one trial."""
+    """Seconds for the whole command, over all resumes. One trial is finished and tested however short it is."""
     metric: str = "mrr@20"
     """What to maximise on validation: `recall`, `mrr` or `ndcg`, at 1, 5, 10 or 20."""
     sampler: Literal["tpe", "random"] = "tpe"
-    """Optuna's sampler."""
+    """`tpe` takes guesses, neighbours of the best point and Optuna's TPE in turn. `random` draws evenly."""
     prune: bool = True
     """Let ASHA stop weak trials early."""
     default_first: bool = True
     """Make each model's first trial its default configuration."""
     concurrency: PositiveInt | None = None
     """Trials that run or wait at once. By default, what the cluster can run, or twice that while it can grow."""
+    max_answer_ms: PositiveFloat | None = None
+    """The longest that ranking a lone request may take on one CPU thread, on average. It rules out slower models."""
+    seed_from: str | None = None
+    """An earlier run, perhaps of another log, whose best settings are tried first."""
     space: dict[str, Any] = {}
     """[Your own ranges](search.md#your-own-ranges), such as `search.space.model.dim=[64,128]`."""
     space_path: str | None = None

@@ -8,7 +8,7 @@ import optuna
 from plotly.colors import qualitative
 
 from rayrec.artifacts.run import Record
-from rayrec.tune.searcher import study_of
+from rayrec.tune.planner import study_of
 from rayrec.tune.space import Space
 
 Figure = dict[str, Any]
@@ -78,7 +78,7 @@ def parameters(model: str, space: Space, records: Sequence[Record], metric: str)
             if isinstance(span, list)
             else {"type": "log" if span.get("log") else "linear", "dtick": "D2" if span.get("log") else None}
         )
-        figures.append(_figure(key, [_dots(own, [record.point[key] for record in own], colour)], axis, metric))
+        figures.append(_figure(key, [_dots(own, [record.point.get(key) for record in own], colour)], axis, metric))
     if len(own) < MIN_TRIALS_FOR_IMPORTANCE:
         return figures
     # Every trial has a first epoch, so that is the one score on which pruned and completed trials compare.

@@ -83,6 +83,7 @@ def _identity(config: RunConfig) -> dict[str, Any]:
     """
     settings = config.settings
     identity = {"models": sorted(config.spaces), "seed": settings.seed, "search.metric": settings.search.metric}
+    identity |= _prefixed("search.", settings.search.model_dump(include={"max_answer_ms"}, exclude_none=True))
     identity |= _prefixed("data.", config.model_dump(include={"fingerprint", "split_fingerprint"}))
     identity |= _prefixed("data.", settings.data.model_dump(include=SPLIT_SETTINGS))
     identity |= _prefixed("eval.", dict(settings.eval)) | _prefixed("rerank.", dict(settings.rerank))

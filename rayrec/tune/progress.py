@@ -62,12 +62,15 @@ class Progress(tune.Callback):
         self.live.update(self._table(list(self.searcher.running.values()), best))
 
     def _count(self) -> str:
-        return f"{len(self.reported)}/{self.searcher.budget:g}".removesuffix("/inf")
+        """Such as "3/24 trials" or "3 trials, 80 s left"."""
+        done, planner = len(self.reported), self.searcher.planner
+        trials = f"{done}/{max(planner.trials, done):g}".removesuffix("/inf")
+        return f"{trials} trials{planner.timetable.what_is_left()}"
 
     def _table(self, running: list[Record], best: float) -> Table:
-        caption = f"{self._count()} trials, {self.searcher.elapsed:.0f} s, best {best:.4f}"
+        caption = f"{self._count()}, {self.searcher.planner.timetable.elapsed():.0f} s spent, best {best:.4f}"
         table = Table("running", "epoch", self.searcher.config.metric, caption=caption, box=None, min_width=44)
         for record in running:
-            epochs = self.searcher.spaces[record.model].default.epochs
+            epochs = self.searcher.planner.spaces[record.model].recipe(record.point).epochs
             table.add_row(record.name, f"{len(record.curve)}/{epochs}", f"{record.score:.4f}" if record.curve else "")
         return table

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,8 +19,10 @@ from rayrec.console import console
 from rayrec.data.shards import Shards
 from rayrec.data.streaming import sampled_fold
 from rayrec.errors import Failure, InputError
+from rayrec.tune.budget import Timetable
+from rayrec.tune.planner import Planner
 from rayrec.tune.progress import Progress
-from rayrec.tune.scheduler import PerModelASHA
+from rayrec.tune.scheduler import PruningScheduler
 from rayrec.tune.searcher import RunSearcher
 from rayrec.tune.space import Space
 from rayrec.tune.stages import RETRIES
@@ -64,21 +67,28 @@ class Watchdog(tune.Stopper, tune.Callback):
 
 
 def run_trials(run: Run, spaces: Mapping[str, Space], shards: Shards, settings: Settings, budget: float) -> None:
-    searcher = RunSearcher(run, spaces, settings, budget)
+    """A number of trials, with a clock that starts now."""
+    timetable = Timetable.resuming(settings, shards.summary.queries, records := run.records(), time.monotonic())
+    run_plan(run, Planner(spaces, settings, timetable, budget, list(spaces), records=records), shards)
+
+
+def run_plan(run: Run, planner: Planner, shards: Shards) -> None:
+    searcher, settings = RunSearcher(run, planner), planner.settings
     run.keep_bundles(searcher.records)
-    if searcher.upcoming_model() is None:
+    if searcher.upcoming() is None:
         return
-    demand = demand_for(settings.resources, jobs=budget - len(searcher.records))
+    demand = demand_for(settings.resources, jobs=max(planner.trials - len(searcher.records), 1))
     searcher.concurrency = (lambda: fixed) if (fixed := settings.search.concurrency or 0) else Concurrency(demand)
     logger.info(
-        "Searching %s: %d trials done, up to %d at once, each with %s.",
-        *(", ".join(spaces), len(searcher.records), searcher.concurrency(), demand),
+        "Searching %s: %d trials done, up to %d at once, each with %s%s.",
+        *(", ".join(planner.spaces), len(searcher.records), searcher.concurrency(), demand),
+        planner.timetable.what_is_left(),
     )
     (run.folder / "scratch" / "searching").write(b"")
     _tune(searcher, _trainable(run, shards, settings, demand), Watchdog(searcher, demand, settings.resources))
     if searcher.fatal:
         raise searcher.fatal
-    if searcher.running or searcher.upcoming_model():
+    if not searcher.is_done:
         raise Failure("Ray Tune stopped before the budget was spent. Run the same command again to resume.")
     (run.folder / "scratch").remove()
 
@@ -116,7 +126,7 @@ def _tune(searcher: RunSearcher, trainable: Any, watchdog: Watchdog) -> None:
             trainable,
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=PerModelASHA(searcher),
+                scheduler=PruningScheduler(searcher),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.config["name"],

@@ -1,14 +1,14 @@
 """What is searched for a model, and what is fixed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from optuna.distributions import BaseDistribution
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from rayrec.artifacts.run import StoredSpace
+from rayrec.artifacts.run import Run, StoredSpace, leaders
 from rayrec.config.base import explain
 from rayrec.config.compose import compose_yaml
 from rayrec.config.settings import Settings
@@ -17,19 +17,32 @@ from rayrec.errors import InputError, unknown
 from rayrec.models import MODELS, PLUGINS, model_class
 from rayrec.models.base import Network
 from rayrec.models.recipe import Recipe
+from rayrec.storage import Location
+from rayrec.tune.priors import TYPICAL, Profile
 from rayrec.tune.ranges import Span, corners, distribution, is_well_formed, nearest, widened
+
+Point = dict[str, Any]
+SEEDS = 3  # of an earlier run's leaders
 
 
 @dataclass(frozen=True)
 class Space:
     default: Recipe
-    ranges: dict[str, Any]  # a list of choices, or low, high and log
+    ranges: dict[str, Span]
+    guesses: list[Point] = field(default_factory=list)  # changes that the log suggests
+    seeds: list[Point] = field(default_factory=list)  # from an earlier run
 
     @classmethod
-    def load(cls, name: str, settings: Settings, pins: Mapping[str, Any], searched: bool = True) -> "Space":
+    def load(
+        cls, name: str, settings: Settings, pins: Mapping[str, Any], searched: bool = True, log: Profile = TYPICAL
+    ) -> "Space":
         """Pinned settings leave the search, and so do choices that they make invalid."""
         file = _file_of(name)
         own = _users_ranges(name, settings) if searched else {}
+        follows_log = searched and settings.preset != "paper" and issubclass(model_class(name), Network)
+        if follows_log:
+            values = Recipe.of(name, file["default"]).values()
+            file["space"] = {key: widened(span, values[key]) for key, span in log.ranges().items()} | file["space"]
         chosen = (file.get("paper", {}) if settings.preset == "paper" else {}) | dict(pins)
         fixed = {key: value for key, value in (file.get("default", {}) | chosen).items() if value is not None}
         spans = {key: span for key, span in file["space"].items() if searched and key not in chosen}
@@ -39,16 +52,25 @@ class Space:
         for key, span in ranges.items():
             if isinstance(span, list):
                 ranges[key] = [choice for choice in span if _is_possible(default, ranges, key, choice)]
-        return cls(default, ranges)
+        return cls(default, ranges, log.guesses() if follows_log else [])
 
     def stored(self) -> StoredSpace:
         fixed = {key: value for key, value in self.default.values().items() if key not in self.ranges}
-        return StoredSpace(fixed=fixed, ranges=self.ranges)
+        return StoredSpace(fixed=fixed, ranges=self.ranges, guesses=self.guesses)
 
     def as_in(self, stored: StoredSpace) -> "Space":
         """The space that a run began with. A setting that it does not know keeps its class's default."""
-        start = {key: value for key, value in self.default.values().items() if key in stored.ranges}
-        return Space(Recipe.of(self.default.name, stored.fixed | start, self.default.seed), stored.ranges)
+        start = Space(self.default, stored.ranges).within(self.default.values())
+        default = Recipe.of(self.default.name, stored.fixed | start, self.default.seed)
+        return Space(default, stored.ranges, stored.guesses)
+
+    def seeded(self, earlier: Sequence[Recipe]) -> "Space":
+        """With those of the recipes that are this model's."""
+        return replace(self, seeds=[self.within(one.values()) for one in earlier if one.name == self.default.name])
+
+    def within(self, values: Mapping[str, Any]) -> Point:
+        """The values that are searched, each moved into its range."""
+        return {key: nearest(span, values[key]) for key, span in self.ranges.items() if key in values}
 
     @property
     def distributions(self) -> dict[str, BaseDistribution]:
@@ -62,17 +84,28 @@ class Space:
         return Recipe.of(self.default.name, self.default.values() | dict(point), self.default.seed)
 
 
-def spaces_for(names: Sequence[str], settings: Settings, searched: bool = True) -> dict[str, Space]:
+def spaces_for(
+    names: Sequence[str], settings: Settings, searched: bool = True, log: Profile = TYPICAL
+) -> dict[str, Space]:
     """A pinned model setting applies to the models that have it. One that none has is an error."""
     pins = settings.pins()
     claimed = {key for key in pins if any(key in _fields(name) for name in names)}
     _refuse_unknown_ranges(names, settings)
     return {
         name: Space.load(
-            name, settings, {k: v for k, v in pins.items() if k in _fields(name) or k not in claimed}, searched
+            name, settings, {k: v for k, v in pins.items() if k in _fields(name) or k not in claimed}, searched, log
         )
         for name in names
     }
+
+
+def best_recipes(path: str) -> list[Recipe]:
+    """Those of a run's leading trials, for seeding another search."""
+    run = Run(Location.of(path))
+    if not run.exists() or not (best := leaders(run.records())):
+        raise InputError(f"search.seed_from: {run.folder} is not a run with a completed trial.")
+    spaces = run.config().spaces
+    return [Recipe.of(one.model, spaces[one.model].fixed | one.point) for one in best if one.model in MODELS][:SEEDS]
 
 
 def _file_of(name: str) -> dict[str, Any]:
@@ -91,7 +124,7 @@ def _fields(name: str) -> dict[str, FieldInfo]:
     """The settings that bear on a model."""
     model = model_class(name)
     sections = {"model": model.Config} | ({"train": TrainConfig} if issubclass(model, Network) else {})
-    return {f"{part}.{key}": field for part, config in sections.items() for key, field in config.model_fields.items()}
+    return {f"{part}.{key}": one for part, config in sections.items() for key, one in config.model_fields.items()}
 
 
 def _users_ranges(name: str, settings: Settings) -> dict[str, Any]:
@@ -129,10 +162,11 @@ def _typed(name: str, key: str, span: Any) -> Span:
 
 def _default_within(name: str, fixed: dict[str, Any], ranges: Mapping[str, Span], seed: int) -> Recipe:
     """The defaults, moved into the ranges."""
-    defaults = {key: field.default for key, field in _fields(name).items()} | fixed
+    defaults = {key: one.default for key, one in _fields(name).items()} | fixed
     values = fixed | {key: nearest(span, defaults[key]) for key, span in ranges.items()}
     # A pinned width may rule out the default number of heads, yet leave another.
-    change = next((change for change in _changes(ranges) if is_valid(name, values | change)), {})
+    changes = (change for change in _changes(ranges) if "model.dim" not in change)
+    change = next((change for change in changes if is_valid(name, values | change)), {})
     return Recipe.of(name, values | change, seed)
 
 

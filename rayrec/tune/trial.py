@@ -18,6 +18,7 @@ from rayrec.cluster.session import require_visible
 from rayrec.config.settings import Settings
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import Failure, InputError, one_line
+from rayrec.evaluation.latency import answer_ms
 from rayrec.evaluation.metrics import scorecard
 from rayrec.evaluation.ranks import rank_targets
 from rayrec.models.base import load_weights
@@ -39,6 +40,7 @@ class Report:
     node: str | None = None
     device: str | None = None
     notes: list[str] = field(default_factory=list)
+    valid_s: float = 0  # the time of the last evaluation
     error: str | None = None  # which would only happen again
     ends_search: str | None = None  # the kind of error, if every trial would have it
 
@@ -108,12 +110,18 @@ def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iter
     """A report after each epoch, continuing from any checkpoint in `folder`. The bundle is there before the last."""
     require_visible(folder.parent / "searching")
     metric, exclude_seen = worker.settings.search.metric, worker.settings.eval.exclude_seen
+    cap, rule = worker.settings.search.max_answer_ms, Filter(exclude_seen)
     fitting = worker.fitting(recipe, fold, cache=folder.parent / "pretrained")
     bundle = Bundle(recipe, fold.catalogue, fitting.model, exclude_seen=exclude_seen)
     checkpoint = Checkpoint(folder, (recipe, worker.settings.resources.workers), writes=worker.leads)
     curve, best_valid, best_weights = checkpoint.restore(fitting.trainer) or ([], {}, {})
     for model in fitting:
-        ranks = rank_targets(bundle.pipeline, fold.held_out, Filter(exclude_seen))
+        if cap and not curve and (took := worker.broadcast(answer_ms(bundle.pipeline, fold.held_out, rule))) > cap:
+            yield Report(error=f"An answer takes {took:.2f} ms, over search.max_answer_ms={cap:g}.")
+            return
+        began = time.monotonic()
+        ranks = rank_targets(bundle.pipeline, fold.held_out, rule)
+        valid_s = time.monotonic() - began
         valid = worker.broadcast(scorecard(ranks, fold.held_out.sessions))
         if valid[metric] > max(curve, default=-1):
             best_valid, best_weights = valid, copy.deepcopy(model.state_dict())
@@ -125,4 +133,4 @@ def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iter
         elif worker.leads:
             load_weights(model, best_weights)
             bundle.save(folder)
-        yield Report(curve, best_valid, finished, node_name(), model.device.type, fitting.notes())
+        yield Report(curve, best_valid, finished, node_name(), model.device.type, fitting.notes(), valid_s)

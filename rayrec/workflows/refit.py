@@ -8,20 +8,26 @@ from rayrec.artifacts.bundle import Bundle, Training
 from rayrec.artifacts.run import Record, Run
 from rayrec.cluster.assigned import node_name
 from rayrec.data.shards import Fold, Shards
+from rayrec.evaluation.cross_fitting import trained, untrained_reranker
+from rayrec.evaluation.latency import answer_ms
 from rayrec.evaluation.reranker_gain import Verdict, try_reranker
 from rayrec.evaluation.results import evaluate_stages
+from rayrec.reranking.network import Reranker
 from rayrec.retrieval.filters import Filter
 from rayrec.training.checkpoints import Checkpoint
 from rayrec.tune.workers import Worker
+from rayrec.workflows.finalists import Finalist, validated_bundle
 
 logger = logging.getLogger(__name__)
 
 
-def refit_and_test(run: Run, winner: Record, shards: Shards, worker: Worker) -> dict[str, Any]:
+def refit_and_test(
+    run: Run, winner: Record, finalist: Finalist | None, shards: Shards, worker: Worker
+) -> dict[str, Any]:
     """Train the reranker on validation, refit on train and validation, and test. The result is for summary.json."""
     settings = worker.settings
-    bundle = Bundle.load(run.folder / "models" / winner.model, worker.device)
-    verdict = second_stage(bundle, worker.fold(shards, "valid"), worker)
+    bundle = Bundle.load(validated_bundle(run, winner), worker.device)
+    verdict = second_stage(bundle, worker.fold(shards, "valid"), worker, finalist)
     fold = worker.fold(shards, "test")
     bundle = replace(bundle, reranker=verdict.reranker, training=Training(epochs=winner.best_epoch))
     bundle, notes = refit(run, bundle, fold, worker)
@@ -36,13 +42,29 @@ def refit_and_test(run: Run, winner: Record, shards: Shards, worker: Worker) -> 
     return {"version": version, **results, "rerank": verdict.as_json(), "notes": notes, **where}
 
 
-def second_stage(bundle: Bundle, fold: Fold, worker: Worker) -> Verdict:
-    settings = worker.settings
+def second_stage(bundle: Bundle, fold: Fold, worker: Worker, finalist: Finalist | None = None) -> Verdict:
+    settings, pipeline, rule = worker.settings, bundle.pipeline, Filter(bundle.exclude_seen)
     if not settings.rerank.enabled or not worker.leads:
         return Verdict(None)
     logger.info("Training the reranker.")
     fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
-    return try_reranker(bundle.pipeline, fold, Filter(bundle.exclude_seen), settings.search.metric, settings.seed)
+    verdict = try_reranker(pipeline, fold, rule, settings.search.metric, settings.seed)
+    reranker, cap = verdict.reranker, settings.search.max_answer_ms
+    if finalist and finalist.keeps_reranker and not (reranker and reranker.reorders):
+        # All of validation has shown a gain that a fifth of it is too small to show.
+        reranker = reranker or trained(untrained_reranker(pipeline, fold, settings.seed), pipeline, fold.held_out, rule)
+        return Verdict(_reordering(reranker, True), finalist.alone, finalist.reranked, finalist.reranker_margin)
+    if cap and answer_ms(replace(pipeline, reranker=reranker), fold.held_out, rule) > cap:
+        return replace(verdict, reranker=_reordering(reranker, False))
+    return verdict
+
+
+def _reordering(reranker: Reranker | None, reorders: bool) -> Reranker | None:
+    """One that reorders nothing is kept only for its lists from no clicks."""
+    if reranker is None or not (reorders or reranker.first):
+        return None
+    reranker.reorders = reorders
+    return reranker
 
 
 def refit(run: Run, bundle: Bundle, fold: Fold, worker: Worker, until: int | None = None) -> tuple[Bundle, list[str]]:
