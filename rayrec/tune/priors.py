@@ -18,7 +18,8 @@ SHARED = {
 LONG_HISTORY, MANY_REPEATS, LARGE_LOG = 20, 0.2, 5_000_000
 DENSE = 200  # targets for each item, beyond which a network is short of training rather than of data
 FOR_SESSIONS = ["sr_ian", "clgnn", "sasrec", "hstu", "lightsans", "gru4rec", "session_knn", "esasrec", "fmlp_rec"]
-FOR_HISTORIES = ["sr_ian", "hstu", "esasrec", "gru4rec", "sasrec", "fmlp_rec", "clgnn", "tisasrec", "session_knn"]
+# Causal networks first, which train a whole window at once. The others pay for its length again with every target.
+FOR_HISTORIES = ["hstu", "sasrec", "esasrec", "gru4rec", "fmlp_rec", "tisasrec", "session_knn", "sr_ian"]
 LAST = ["recent", "popular"]  # which every result stands beside anyway
 
 
