@@ -1,18 +1,19 @@
 """What logging, a second arm and filters cost over HTTP. Each case has a replica, and `wrk` loads them in turn."""
 
 import json
-from statistics import median
 
 import numpy as np
+import psutil
 
 import rayrec
 from benchmarks.bundles import diginetica_bundles
 from benchmarks.common import report
 from benchmarks.serving import CONNECTIONS, wrk
 from rayrec.artifacts.releases import ReleaseStore
+from rayrec.cluster.internals import serve_client
 from rayrec.cluster.session import ray_session
 from rayrec.config.serving import ServeConfig
-from rayrec.serve.app import roll_out
+from rayrec.serve.app import DEPLOYMENT, roll_out
 from rayrec.serve.experiments import beside
 from rayrec.serve.staging import stage
 from rayrec.storage import Location
@@ -63,14 +64,24 @@ def _deploy(bench, bundle, app, share=None, **settings):
 
 
 def _compare(bench, cases):
-    """Each against the first of the same round."""
-    rates = {name: [] for name in cases}
+    """Each against the first of the same round. On a busy machine, the replica's CPU time is the steadier figure."""
+    results = {name: [] for name in cases}
     for _ in range(ROUNDS + 1):
         for name, (url, requests) in cases.items():
-            (bodies := bench.storage / "bodies.jsonl").write_text("\n".join(map(json.dumps, requests)))
-            rates[name].append(wrk(bodies, CONNECTIONS, SECONDS, url=url))
-    first = next(iter(rates.values()))[1:]
-    for name, (_, *rounds) in rates.items():  # the first round warms up
-        ratios = sorted(round(own["rps"] / other["rps"], 3) for own, other in zip(rounds, first, strict=True))
-        rps, failed = median(one["rps"] for one in rounds), sum(one["failed"] for one in rounds)
-        report(case=name, rps=rps, ratio=median(ratios), lowest=ratios[0], highest=ratios[-1], failed=failed)
+            results[name].append(_measure(bench, url, requests))
+    first = np.array(next(iter(results.values()))[1:])
+    for name, (_, *rounds) in results.items():  # the first round warms up
+        (rps, cpu_ms, _), failed = np.median(rounds, axis=0), int(np.sum(rounds, axis=0)[2])
+        rates, costs = (np.array(rounds)[:, :2] / first[:, :2]).T
+        ratios = {"rps_ratio": np.median(rates), "lowest": rates.min(), "highest": rates.max()}
+        report(case=name, rps=rps, **ratios, cpu_ms=cpu_ms, cpu_ratio=np.median(costs), failed=failed)
+
+
+def _measure(bench, url, requests):
+    """Requests a second, the replica's CPU milliseconds for each, and how many failed."""
+    (bodies := bench.storage / "bodies.jsonl").write_text("\n".join(map(json.dumps, requests)))
+    application = serve_client().get_serve_details()["applications"][url.split("/")[-2]]
+    replica = psutil.Process(application["deployments"][DEPLOYMENT]["replicas"][0]["pid"])
+    before = sum(replica.cpu_times()[:2])
+    found = wrk(bodies, CONNECTIONS, SECONDS, url=url)
+    return found["rps"], (sum(replica.cpu_times()[:2]) - before) * 1000 / (found["rps"] * SECONDS), found["failed"]

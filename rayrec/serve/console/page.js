@@ -121,7 +121,7 @@ function dailyChart(arms) {
 function driftRows(arms) {
   const rows = [
     ["Viewed items that it does not know", "In the last 24 hours", (drift) => percent(drift.unknown_items)],
-    ["Lists made with no browsing to go on", "In the last 24 hours", (drift) => percent(drift.fallbacks)],
+    ["Lists that fell back on what is trending", "In the last 24 hours", (drift) => percent(drift.fallbacks)],
     ["Next item guessed, lately", "Among its top 20, in the newest visits", (drift) => percent(drift.recent?.recall)],
     ["Next item guessed, when it was tested", "Among its top 20", (drift) => percent(drift.tested_recall)],
   ];
