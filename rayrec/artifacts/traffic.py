@@ -92,7 +92,7 @@ class TrafficLog:
         """As a click log, with each event once."""
         query = "SELECT user, session, item, event, time FROM events WHERE epoch_us(time) > ? ORDER BY time"
         with self._locked():
-            return self.query(lambda connection: connection.execute(query, [microseconds]).to_arrow_table())
+            return self.query(lambda connection: connection.sql(query, params=[microseconds]).to_arrow_table())
 
     def expired(self, days: int) -> list[Location]:
         """The folders of the days that are no longer kept."""

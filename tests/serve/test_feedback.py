@@ -23,7 +23,7 @@ def log(http, finished):
 
 def logged(log, table, request_id):
     query = f"FROM {table} WHERE request_id = ?"
-    return log.query(lambda connection: connection.execute(query, [request_id]).to_arrow_table().to_pylist())
+    return log.query(lambda connection: connection.sql(query, params=[request_id]).to_arrow_table().to_pylist())
 
 
 def test_each_list_is_logged_under_its_own_id(http, log):

@@ -38,8 +38,8 @@ def test_overload_is_turned_away(http):
 def test_replica_memory_stays_flat(http, finished):
     replica = psutil.Process(*replicas("shop"))
     with traffic(f"{http.base_url}recommend", clients=48) as outcomes:
-        wait_for(lambda: outcomes.total() > 8000)
+        wait_for(lambda: outcomes.total() > 40_000, seconds=400)  # by when its allocators have settled
         warm = replica.memory_info().rss
-        wait_for(lambda: outcomes.total() > 24_000)
+        wait_for(lambda: outcomes.total() > 70_000, seconds=400)
     assert outcomes.keys() == {load(finished).version}
-    assert replica.memory_info().rss - warm < 12 << 20  # a request's logged row alone is a kilobyte
+    assert replica.memory_info().rss - warm < 20 << 20  # a request's logged row alone is a kilobyte
