@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ import psutil
 
 RAY = str(Path(sys.executable).with_name("ray"))
 # Between Ray's own ranges, and below the system's, from which any new connection could take a port before we bind it.
-PORTS = iter(range(21000, 30000))
+PORTS = iter(range(21000 + 2000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]), 30000))
 
 
 def free_port():
@@ -68,6 +69,17 @@ def background(arguments, cwd=None, stdout=None, stderr=None, **changes):
 
 @contextlib.contextmanager
 def ray_head(**changes):
+    """On a busy machine Ray may give up waiting for its own processes, so it gets three tries."""
+    for _ in range(3):
+        with _starting_head(**changes) as head:
+            if head:
+                yield head
+                return
+    raise AssertionError("Ray did not start")
+
+
+@contextlib.contextmanager
+def _starting_head(**changes):
     port, dashboard = free_port(), free_port()
     ports = [
         f"--port={port}",
@@ -78,9 +90,13 @@ def ray_head(**changes):
     ]
     # Stopped replicas drain for half a minute by default, which only makes tests wait.
     quick_drain = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3"}
-    with background(
-        [RAY, "start", "--head", "--block", "--num-cpus=2", *ports], RAY_ADDRESS=None, **quick_drain, **changes
-    ) as process:
+    arguments = [RAY, "start", "--head", "--block", "--num-cpus=2", *ports]
+    changes = {"RAY_ADDRESS": None, "PYTHONUNBUFFERED": "1"} | quick_drain | changes
+    with tempfile.NamedTemporaryFile() as log, background(arguments, stdout=log, **changes) as process:
+        wait_for(lambda: process.poll() is not None or "Ray runtime started" in Path(log.name).read_text())
+        if process.poll() is not None:
+            yield None
+            return
         wait_for(lambda: listens(dashboard))
         yield SimpleNamespace(
             address=f"127.0.0.1:{port}",

@@ -8,7 +8,7 @@ import pyarrow as pa
 from rayrec.api import load
 from rayrec.artifacts.bundle import find_bundle
 from rayrec.cluster.session import ray_session
-from rayrec.commands.shared import items_and_settings, other_log
+from rayrec.commands.shared import items_and_settings, other_log, settings_of
 from rayrec.console import console
 from rayrec.errors import InputError
 from rayrec.recommender import checked
@@ -18,6 +18,9 @@ from rayrec.storage import Location
 
 def main(options: Namespace) -> None:
     items, words = items_and_settings(options.words)
+    if plugins := [word for word in words if word.startswith("plugins=")]:
+        settings_of(plugins)  # which imports them
+        words = [word for word in words if word not in plugins]
     in_bulk = bool(words) or options.per_user
     if bool(items or options.user) == in_bulk:
         raise InputError("Give either the session's items or --user; or data.path=FILE or --per-user to score in bulk.")

@@ -16,7 +16,7 @@ from rayrec.artifacts.run import Record, Run
 from rayrec.models import MODELS
 from rayrec.models.base import Network
 from rayrec.tune import charts
-from rayrec.tune.searcher import study_of
+from rayrec.tune.planner import study_of
 from rayrec.tune.space import Space
 from rayrec.tune.tables import result_rows
 from rayrec.tune.verdict import details, headline, used_settings
@@ -36,7 +36,7 @@ def write_report(run: Run, summary: dict[str, Any], spaces: Mapping[str, Space],
 
 def trials_csv(records: list[Record], metric: str) -> str:
     rows = [
-        record.model_dump(include={"number", "model", "state", "seconds", "elapsed", "node", "error"})
+        record.model_dump(include={"number", "model", "state", "origin", "seconds", "elapsed", "node", "error"})
         | {f"valid_{metric}": record.score if record.curve else None, "epochs": len(record.curve)}
         | record.point
         for record in records

@@ -8,10 +8,9 @@ from ray.tune.search import Searcher
 
 from rayrec.artifacts.run import Record, Run
 from rayrec.errors import Failure, InputError
-from rayrec.tune.planner import Planner, study_of
+from rayrec.tune.planner import Planner
 from rayrec.tune.trial import Report
 
-__all__ = ["RunSearcher", "study_of"]
 GIVE_UP_AFTER = 8  # failures with not one completed trial
 
 

@@ -12,6 +12,7 @@ import torch
 from rayrec.artifacts.item_changes import Row, apply_changes
 from rayrec.artifacts.served_runs import item_changes_for, unavailable_for
 from rayrec.cluster.session import ray_session, require_shared
+from rayrec.config.plugins import RegisteredModels
 from rayrec.data.preparation.pipeline import configure_ray_data
 from rayrec.data.rows import Rows
 from rayrec.data.sessions import Histories
@@ -27,7 +28,13 @@ class Scorer:
     """`request` has the length, rules and fields of every list. With no shards, the rows are users."""
 
     def __init__(
-        self, bundle: Location, shards: Shards | None, request: Request, unavailable: list[str], changes: list[Row]
+        self,
+        bundle: Location,
+        shards: Shards | None,
+        request: Request,
+        unavailable: list[str],
+        changes: list[Row],
+        _: RegisteredModels,
     ) -> None:
         torch.set_num_threads(1)
         self.recommender, self.shards, self.request = Recommender(bundle), shards, request
@@ -99,7 +106,14 @@ def _score(
     tasks = -(-count // ROWS_PER_TASK)
     scored = rows.repartition(target_num_rows_per_block=ROWS_PER_TASK).map_batches(
         Scorer,
-        fn_constructor_args=(bundle, shards, request, unavailable_for(bundle), item_changes_for(bundle)),
+        fn_constructor_args=(
+            bundle,
+            shards,
+            request,
+            unavailable_for(bundle),
+            item_changes_for(bundle),
+            RegisteredModels(),
+        ),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=max(min(tasks, int(ray.cluster_resources().get("CPU", 1))), 1)),
