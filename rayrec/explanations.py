@@ -7,6 +7,7 @@ import torch
 
 from rayrec.data.sessions import Histories, offsets_of
 from rayrec.models.base import Network
+from rayrec.models.baselines.counting import Popular
 from rayrec.models.counts import newest_distinct
 from rayrec.pipeline import Pipeline, Route
 
@@ -21,7 +22,7 @@ def reasons(pipeline: Pipeline, history: Histories, listed: np.ndarray) -> list[
     An item that is listed only for its popularity has none. In a list from no clicks, a user's own is its own reason.
     """
     route, reranker = pipeline.routes(history)[0], pipeline.reranker
-    if route == Route.TRENDING:
+    if route == Route.TRENDING or (route == Route.MODEL and isinstance(pipeline.model, Popular)):
         return [listed[:0]] * len(listed)
     if route != Route.FIRST or reranker is None:
         return _by_removal(pipeline, history, listed)

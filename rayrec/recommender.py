@@ -87,7 +87,9 @@ class Recommender:
 
     def warm_up(self) -> None:
         """Compile and cache all that a first request would otherwise wait for."""
-        self.rank(self._first_requests())
+        session, _ = requests = self._first_requests()
+        caps = dict.fromkeys(list(self.attributes)[:1], session.k)
+        self.rank([*requests, session.model_copy(update={"max_per": caps, "explain": True})])
 
     @property
     def unavailable(self) -> list[str]:
