@@ -17,7 +17,7 @@ test: install
 	$(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -rsfE
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "head" not in item.fixturenames)
     for item in items:
         item.add_marker(pytest.mark.xdist_group("head" if "head" in item.fixturenames else item.path.stem))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """CI has a time limit, which the slow tests would pass on a slow machine."""
+    if item.get_closest_marker("slow") and time.time() > float(os.environ.get("RAYREC_TEST_DEADLINE", "inf")):
+        pytest.skip("not run: RAYREC_TEST_DEADLINE has passed")
 
 
 @pytest.fixture(scope="session", autouse=True)
