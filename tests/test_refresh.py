@@ -104,6 +104,7 @@ def test_a_lesser_log_is_refused_and_blocks_no_later_one(run, log, refresh):
     refresh(log)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_worse_on_the_same_unseen_queries_is_refused(shop, refresh):
     spoiled = pd.read_csv(shop)  # a fault of the export has mixed the ids up, in all but the newest sessions
     ids = spoiled["item_id"].unique()
@@ -145,6 +146,7 @@ def test_a_tested_model_that_is_current_again_learns_the_tests_events_once(run, 
     assert events_of(run) == len(log)
 
 
+@pytest.mark.slow
 def test_nothing_ever_trains_on_a_given_test(log, tmp_path):
     parts = {"train": (1, 500), "test": (501, 600), "new": (601, 700)}
     for name, sessions in parts.items():

@@ -125,6 +125,7 @@ def test_the_user_features_are_their_plain_versions(regulars_bundle, regulars_fo
             )
 
 
+@pytest.mark.slow
 def test_a_mailing_has_one_row_for_each_user(head, folder, tmp_path):
     assert run(["recommend", str(folder), "--per-user", "-k", "3", "--output", f"{tmp_path}/out"]) == 0
     model, rows = rayrec.load(folder), {row["user"]: row for row in pq.read_table(tmp_path / "out").to_pylist()}

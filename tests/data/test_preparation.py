@@ -115,6 +115,7 @@ def test_leave_one_out_queries_continue_their_sequences(tmp_path):
     assert fold.catalogue.items.decode(fold.held_out.targets) == ["b"]
 
 
+@pytest.mark.slow
 def test_the_shard_count_and_the_container_do_not_change_the_fingerprint(tmp_path):
     import ray.data
 
@@ -140,6 +141,7 @@ def test_a_users_given_test_continues_their_training_events_across_shards(tmp_pa
     assert shards.fold("test").held_out.histories.lengths.tolist() == [3] * 30
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_in_a_task_leaves_no_shard(tmp_path, monkeypatch):
     def fill_disk(sessions, attempt, **options):
         (attempt / "train-1.parquet").write(b"half")

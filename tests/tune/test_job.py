@@ -55,6 +55,7 @@ def test_users_text_stays_text(finished):
     assert ",'=cmd" in trials_csv([failed], "mrr@20")
 
 
+@pytest.mark.slow
 def test_other_test_labels_leave_the_chosen_trial_unchanged(shop, tmp_path):
     log = pd.read_csv(shop)
     train, test = log[log["session_id"] <= 1000], log[log["session_id"] > 1800]
@@ -80,6 +81,7 @@ def test_the_same_command_resumes_and_a_changed_one_is_refused(finished, shop, t
     assert json.loads((copy / "summary.json").read_text()) == finished.summary
 
 
+@pytest.mark.slow
 def test_a_time_budget_ends_the_search_with_a_result(shop):
     summary = rayrec.search(shop, "fpmc", SMALL | {"search.time_budget_s": 0.001}).summary
     assert (summary["status"], summary["trials"]["completed"]) == ("finished", 1)
