@@ -96,6 +96,8 @@ def test_formats_give_the_same_rows(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(rows))
     pd.DataFrame(rows).to_parquet(tmp_path / "a.parquet")
     pd.DataFrame(rows).assign(tags="x|y|z").to_csv(tmp_path / "a.csv", index=False, sep=";")
+    with (tmp_path / "a.csv").open("a") as file:
+        file.write("Total;;;3.04;\n")
     expected = [{"id": "007", "title": rows[0]["title"], "tags": "x|y|z", "price": 3.04, "available": "false"}]
     assert [read_item_rows(str(file)) for file in tmp_path.iterdir()] == [expected] * 3
 

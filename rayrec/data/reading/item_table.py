@@ -17,6 +17,8 @@ from rayrec.data.reading.log import Log
 from rayrec.data.reading.sql import literal, quoted, sql
 from rayrec.errors import InputError, unknown
 
+NO_ITEM = ("", "Total", "TOTAL", "Grand Total")  # a spreadsheet's last row would become a product
+
 
 @dataclass(frozen=True)
 class ItemTable:
@@ -115,7 +117,7 @@ def _typed(rows: pa.Table, item: str, names: dict[str, str], table: Table, confi
     typed = sql(query, rows)
     if not config.allow_bad_rows and (bad := typed.filter(pc.is_valid(typed["fault"])).slice(0, 1).to_pylist()):
         raise InputError(f"{table.content}, line {bad[0]['_line']}: {bad[0]['fault']}.")
-    typed = typed.filter(pc.invert(pc.is_in(typed["item"].fill_null(""), pa.array(["", item]))))
+    typed = typed.filter(pc.invert(pc.is_in(typed["item"].fill_null(""), pa.array([item, *NO_ITEM]))))
     columns = {name: pc.list_element(typed["texts"], index) for index, name in enumerate(names)}
     if PRICE in names:
         columns[PRICE] = pc.if_else(pc.is_finite(typed["number"]), typed["number"], None)
