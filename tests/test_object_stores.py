@@ -85,6 +85,6 @@ def test_search_resume_refresh_and_serve(root, head, shop, tmp_path, monkeypatch
         answer = httpx.post(f"http://127.0.0.1:{head.http_port}/{app}/recommend", json={"items": ["mugs-3"]}).json()
     capsys.readouterr()
     assert rayrec_command(["recommend", str(run.folder), "mugs-3", "--json"]) == 0
-    assert answer == json.loads(capsys.readouterr().out)
+    assert answer == json.loads(capsys.readouterr().out) | {"request_id": answer["request_id"]}
     assert rayrec.load(str(run.folder)).bundle.catalogue.popularity.sum() == len(log)
     assert not list(tmp_path.iterdir())
