@@ -95,7 +95,7 @@ def attributes(items: Items) -> Iterator[Finding]:
     kinds, encoder = items.attributes.kinds, items.attributes.encoder
     learned = encoder.kinds if encoder else {}
     if learned:
-        text = f"Models learn from {', '.join(f'{name} ({kind})' for name, kind in learned.items()):.300}."
+        text = f"Models may learn from {', '.join(f'{name} ({kind})' for name, kind in learned.items()):.300}."
         yield Finding(kind="attributes", count=len(learned), text=text, setting="data.item_attributes")
     if others := [name for name in kinds if name not in learned]:
         text = f"Requests can filter by {', '.join(others):.300}, which models do not learn from."
