@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Under pytest-xdist, one process runs all the tests that need the head. They take longest, so they start first."""
-    items.sort(key=lambda item: "head" not in item.fixturenames)
+    items.sort(key=lambda item: ("head" not in item.fixturenames, item.path.stem != "test_docs"))  # the longest of all
     for item in items:
         item.add_marker(pytest.mark.xdist_group("head" if "head" in item.fixturenames else item.path.stem))
 
