@@ -33,8 +33,9 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """CI has a time limit, which the slow tests would pass on a slow machine."""
-    if item.get_closest_marker("slow") and time.time() > float(os.environ.get("RAYREC_TEST_DEADLINE", "inf")):
-        pytest.skip("not run: RAYREC_TEST_DEADLINE has passed")
+    slow, deadline = item.get_closest_marker("slow"), float(os.environ.get("RAYREC_TEST_DEADLINE", "inf"))
+    if slow and time.time() + 60 * slow.kwargs.get("extra_minutes", 0) > deadline:
+        pytest.skip("not run: too late for RAYREC_TEST_DEADLINE")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -40,6 +40,7 @@ def job(*words):
     return lambda: ray_job(DASHBOARD, "logs", "--follow", name)
 
 
+@pytest.mark.slow(extra_minutes=5)
 def test_a_search_gets_gpu_workers_survives_the_loss_of_one_and_lets_them_go(tmp_path):
     with cluster(HEAD.read_text(), tmp_path) as head:
         assert not workers()
