@@ -72,12 +72,8 @@ class Answering:
         if similar:
             filters = [replace(rule, exclude_seen=True) for rule in filters]
         given, histories = histories, pipeline.readable(histories)
-        for row in np.flatnonzero(
-            histories.lengths < given.lengths
-        ).tolist():  # what the model cannot read was still seen
-            if (rule := filters[row]).exclude_seen:
-                seen = given.events.items[given.starts[row] : given.stops[row]]
-                filters[row] = replace(rule, exclude=seen if rule.exclude is None else np.append(seen, rule.exclude))
+        for row in np.flatnonzero(histories.lengths < given.lengths).tolist():
+            filters[row] = _with_all_seen(filters[row], given.events.items[given.starts[row] : given.stops[row]])
         ks = [request.k * (DEPTH_FOR_CAPS if request.max_per else 1) for request in requests]
         lists, rankings = self._top_items(pipeline, histories, filters, ks), []
         for row, (request, rule, route) in enumerate(
@@ -220,6 +216,13 @@ class Answering:
     def _unknown(self, ids: list[str]) -> list[str]:
         """The distinct ids that the model lacks."""
         return list(dict.fromkeys(compress(ids, (self.bundle.catalogue.items.look_up(ids) == UNKNOWN).tolist())))
+
+
+def _with_all_seen(rule: Filter, seen: np.ndarray) -> Filter:
+    """An item that the model cannot read leaves the history, but it was still seen."""
+    if not rule.exclude_seen:
+        return rule
+    return replace(rule, exclude=seen if rule.exclude is None else np.append(seen, rule.exclude))
 
 
 def _values(requests: Sequence[Request], field: str) -> np.ndarray:

@@ -33,8 +33,9 @@ def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     model = bundle.recipe.build(catalogue.shape)
     load_weights(model, with_more_items(bundle.model, added))
     model.describe(catalogue)
-    reranker = bundle.reranker and bundle.reranker.for_more_items(model.to(bundle.model.device), added)
-    return replace(bundle, catalogue=catalogue, model=model.to(bundle.model.device), reranker=reranker)
+    model.to(bundle.model.device)
+    reranker = bundle.reranker and bundle.reranker.for_more_items(model, added)
+    return replace(bundle, catalogue=catalogue, model=model, reranker=reranker)
 
 
 def forget_in_bundle(folder: Location, users: Digests) -> bool:
@@ -70,9 +71,10 @@ def _without_users(bundle: Bundle, is_forgotten: np.ndarray) -> Bundle:
 
 def _by_id(items: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     changes: dict[str, dict[str, Any]] = {}
-    for item in [items] if isinstance(items, Mapping | str) else items:
-        if not isinstance(item, Mapping) or item is items:
-            raise InputError("add_items takes a list of objects, such as [{'id': 'mug-7', 'title': 'Blue mug'}].")
+    items = items if isinstance(items, Mapping | str) else list(items)
+    if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
+        raise InputError("add_items takes a list of objects, such as [{'id': 'mug-7', 'title': 'Blue mug'}].")
+    for item in items:
         name = item.get("id")
         if (
             isinstance(name, bool)

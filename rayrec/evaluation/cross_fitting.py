@@ -14,11 +14,10 @@ from rayrec.data.shards import Fold
 from rayrec.evaluation.comparison import Score
 from rayrec.evaluation.metrics import gains
 from rayrec.evaluation.ranks import rank_targets
-from rayrec.evaluation.reranker_gain import MIN_EXAMPLES, training_examples
+from rayrec.evaluation.reranker_gain import train_if_enough, training_examples
 from rayrec.pipeline import Pipeline
 from rayrec.reranking.features import features_for
 from rayrec.reranking.network import Reranker
-from rayrec.reranking.training import train
 from rayrec.retrieval.filters import Filter
 
 MAX_LEARNED = 10_000  # queries of a half, which suffice to compare models
@@ -53,8 +52,4 @@ def untrained_reranker(pipeline: Pipeline, fold: Fold, seed: int) -> Reranker:
 
 def trained(reranker: Reranker, pipeline: Pipeline, queries: Queries, rule: Filter) -> Reranker | None:
     queries = queries.naming_their_type(np.arange(len(queries)) % 2 == 0)
-    examples = training_examples(pipeline, reranker, queries, rule)
-    if len(examples.clicked) < MIN_EXAMPLES:
-        return None
-    train(reranker, examples)
-    return reranker
+    return reranker if train_if_enough(reranker, training_examples(pipeline, reranker, queries, rule)) else None

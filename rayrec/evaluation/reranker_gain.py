@@ -66,7 +66,7 @@ def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed
 
     def trained(users: bool) -> Scorer | None:
         scorer = Scorer(features_for(model, users))
-        return _trained(scorer, training_examples(pipeline, counts, learned, rule, scorer))
+        return scorer if train_if_enough(scorer, training_examples(pipeline, counts, learned, rule, scorer)) else None
 
     if (within := trained(users=False)) is None:
         return Verdict(None)
@@ -105,7 +105,7 @@ def _first_scorer(pipeline: Pipeline, counts: Reranker, visits: NextVisits, rule
     if len(learned) < MIN_EXAMPLES or len(np.unique(checked.histories.users)) < 2:
         return None
     scorer, histories = Scorer(counts.features), counts.earlier_events(learned.histories)
-    if not _trained(scorer, _examples(pipeline, counts, scorer, histories, rule, learned.hits, first=True)):
+    if not train_if_enough(scorer, _examples(pipeline, counts, scorer, histories, rule, learned.hits, first=True)):
         return None
     trending, personal = (
         Score(count_hits(checked, first_lists(replace(pipeline, reranker=one), checked, rule)), checked.histories.users)
@@ -126,11 +126,12 @@ def _returning_share(counts: Reranker, histories: Histories) -> float:
     return float(np.mean(stops > starts))
 
 
-def _trained(scorer: Scorer, examples: TrainingExamples) -> Scorer | None:
+def train_if_enough(scorer: Scorer, examples: TrainingExamples) -> bool:
+    """Whether there were enough examples to train on."""
     if len(examples.clicked) < MIN_EXAMPLES:
-        return None
+        return False
     train(scorer, examples)
-    return scorer
+    return True
 
 
 def _examples(
