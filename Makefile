@@ -4,8 +4,8 @@ BIN := .venv/bin
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	python3 -m venv .venv
+.venv/installed: .python-version pyproject.toml constraints.txt
+	python$(file < .python-version) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt torch
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@

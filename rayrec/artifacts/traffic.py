@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import duckdb
 import pyarrow as pa
@@ -52,7 +52,6 @@ EACH_EVENT_ONCE = """CREATE TEMP TABLE events AS SELECT * EXCLUDE digest FROM se
     QUALIFY coalesce(time - lag(time) OVER (PARTITION BY digest ORDER BY time) > INTERVAL 1 HOUR, true)"""
 MERGED_BYTES = 8 << 20
 LOCK_SECONDS, READ_ATTEMPTS = 120, 5
-Found = TypeVar("Found")
 
 
 class TrafficLog:
@@ -71,7 +70,7 @@ class TrafficLog:
         self._make_folder()
         _write(self.folder / kind / datetime.now(UTC).date().isoformat() / _new_name(), rows)
 
-    def query(self, ask: Callable[[duckdb.DuckDBPyConnection], Found]) -> Found:
+    def query[Found](self, ask: Callable[[duckdb.DuckDBPyConnection], Found]) -> Found:
         """Call `ask` with a connection that has the tables `lists` and `events`."""
         for attempts_left in reversed(range(READ_ATTEMPTS)):
             paths = {kind: [info.path for info in self._files(kind)] for kind in SCHEMAS}

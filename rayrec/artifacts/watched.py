@@ -2,15 +2,13 @@
 
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from rayrec.storage import Location
 
-Content = TypeVar("Content")
 RECENT_NS = 3 * 10**9
 
 
-class Watched(Generic[Content]):
+class Watched[Content]:
     def __init__(self, file: Location, read: Callable[[], Content]) -> None:
         self._file, self._read = file, read
         self._last: tuple[tuple[int | None, int | None] | None, Content] | None = None

@@ -36,6 +36,7 @@ def ray_session() -> Iterator[None]:
     import ray
 
     from rayrec.cluster import internals
+    from rayrec.cluster.reaper import MARK
 
     if ray.is_initialized():
         yield
@@ -44,9 +45,10 @@ def ray_session() -> Iterator[None]:
         options = {"logging_level": logging.ERROR, "log_to_driver": False}
         if is_private():
             internals.stay_on_loopback()
-            with environment(PRIVATE_ENVIRONMENT | {"HOME": stack.enter_context(_home_without_probes())}):
+            home, mark = stack.enter_context(_home_without_probes()), uuid.uuid4().hex
+            with environment(PRIVATE_ENVIRONMENT | {"HOME": home, MARK: mark}):
                 context = ray.init(address="local", **options)
-            reaper = [sys.executable, "-m", "rayrec.cluster.reaper", *map(str, internals.started_process_ids())]
+            reaper = [sys.executable, "-m", "rayrec.cluster.reaper", mark, *map(str, internals.started_process_ids())]
             stack.enter_context(subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True))
             logger.info("Started a private Ray. Dashboard: http://%s (token: ~/.ray/auth_token)", context.dashboard_url)
         else:

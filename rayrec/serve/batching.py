@@ -6,14 +6,11 @@
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor
-from typing import Generic, TypeVar
 
 MAX_BATCH_SIZE = 64
-Work = TypeVar("Work")
-Done = TypeVar("Done")
 
 
-class Batcher(Generic[Work, Done]):
+class Batcher[Work, Done]:
     """A lone request waits for nothing, and the queue that has waited longest goes next."""
 
     def __init__(self, thread: Executor, work_on: Callable[[list[Work]], Sequence[Done]]) -> None:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic_core
 from starlette.requests import Request as HttpRequest
@@ -33,7 +33,6 @@ from rayrec.serve.writers import EventWriter, ItemWriter, ListWriter, event_rows
 MAX_WAITING = {"light": 256, "heavy": 128, "writing": 512}
 LIST_PATHS = re.compile("(/models/(?P<model>[^/]+))?/(?P<action>recommend|similar)(?P<batch>/batch)?")
 JSON = "application/json"
-Done = TypeVar("Done")
 
 
 class Replica:
@@ -123,7 +122,7 @@ class Replica:
         schema.require_method(http.method, "POST")
         return await self.uploads.read(http.receive)
 
-    async def _wait_for(self, lane: str, answer: Callable[..., Awaitable[Done]], *arguments: Any) -> Done:
+    async def _wait_for[Done](self, lane: str, answer: Callable[..., Awaitable[Done]], *arguments: Any) -> Done:
         """Each lane has a queue of its own, which a request joins only once its body is whole."""
         if self.waiting[lane] >= MAX_WAITING[lane]:
             raise Refusal(503, f"Too many {lane} requests are waiting.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
@@ -34,7 +34,6 @@ SMALL_BODY_BYTES = 32 << 10
 ITEMS_PER_PIECE = 1000
 ANSWER = TypeAdapter(Recommendation)
 ANSWER_OPENING = b'{"items":['
-Body = TypeVar("Body", bound=BaseModel)
 
 
 class Refusal(Exception):
@@ -121,7 +120,7 @@ def parse(body: bytes | bytearray, many: bool) -> list[Request]:
     return parse_as(BatchRequest, body).requests if many else [parse_as(Request, body)]
 
 
-def parse_as(kind: type[Body], body: bytes | bytearray) -> Body:
+def parse_as[Body: BaseModel](kind: type[Body], body: bytes | bytearray) -> Body:
     try:
         if len(body) < SMALL_BODY_BYTES:
             return kind.model_validate_json(body)

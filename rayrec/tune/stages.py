@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
@@ -18,12 +18,13 @@ from rayrec.training.trainer import Diverged
 from rayrec.tune.workers import Worker, local_queue, on_team
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 RETRIES = 3  # after a lost process or node, or an error that may pass
 STARTED = "started"
 
 
-def run_stage(name: str, work: Callable[[Worker], T], settings: Settings, shards: Shards, held_out: Part | None) -> T:
+def run_stage[T](
+    name: str, work: Callable[[Worker], T], settings: Settings, shards: Shards, held_out: Part | None
+) -> T:
     """`work` may train on the parts before `held_out`. It takes the CPUs that are free."""
     for attempt in range(RETRIES + 1):
         try:
@@ -38,7 +39,7 @@ def run_stage(name: str, work: Callable[[Worker], T], settings: Settings, shards
     raise AssertionError
 
 
-def _attempt(name: str, work: Callable[[Worker], T], settings: Settings, shards: Shards, held_out: Part | None) -> T:
+def _attempt[T](name: str, work: Callable[[Worker], T], settings: Settings, shards: Shards, held_out: Part | None) -> T:
     demand = demand_for(settings.resources, jobs=1)
 
     def in_worker(worker: Worker) -> Iterator[T]:

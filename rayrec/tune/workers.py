@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,6 @@ from rayrec.storage import Location
 from rayrec.training.feeds import Streamed
 from rayrec.training.fitting import Fitting
 
-T = TypeVar("T")
 EVENTS_PER_CHUNK = 2_000_000
 WAIT_FOR_LEADER_S = 86_400  # it tests and reranks alone. Ray Train notices a lost worker by itself
 BUFFERED_BYTES = 256 << 20  # of shards that are read ahead, for each worker
@@ -45,7 +44,7 @@ class Worker:
         """Whether this is the process that writes."""
         return True
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         """The leader's value. Whatever decides how training goes on must pass through here."""
         return value
 
@@ -69,7 +68,7 @@ class TeamWorker(Worker):
     def leads(self) -> bool:
         return dist.get_rank() == 0
 
-    def broadcast(self, value: T) -> T:
+    def broadcast[T](self, value: T) -> T:
         dist.broadcast_object_list(shared := [value])
         return shared[0]
 
@@ -105,7 +104,7 @@ def local_queue() -> Iterator[Queue]:
         queue.shutdown(force=True)
 
 
-def on_team(
+def on_team[T](
     work: Callable[[Worker], Iterator[T]], demand: Demand, settings: Settings, shards: Shards, held_out: Part | None
 ) -> Generator[T, None, None]:
     """What the leader's `work` yields, while the parts before `held_out` are streamed. Closing this ends the work."""

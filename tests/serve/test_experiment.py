@@ -109,9 +109,10 @@ def test_users_keep_their_arm_on_both_replicas_and_status_names_the_one_they_pre
             shown = {"user": user, "request_id": answer["request_id"], "item": answer["items"][0]["id"]}
             events += [shown | {"event": event} for event, chance in chances.items() if rng.random() < chance]
     assert app.http.post("/events", json={"events": events}).status_code == 200
+    # Each replica writes its lists in its own time.
+    wait_for(lambda: sum(arm["users"] for arm in status(app, capsys)["arms"].values()) == len(USERS), seconds=60)
     found = wait_for(lambda: (one := status(app, capsys))["verdict"]["decided_by"] == "purchases" and one, seconds=30)
     assert (found["verdict"]["winner"], found["arms"]["new"]["version"]) == ("new", app.new)
-    assert sum(arm["users"] for arm in found["arms"].values()) == len(USERS)
     assert {one["pid"] for one in found["replicas"]} >= set(replicas("both"))
 
 

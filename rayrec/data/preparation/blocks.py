@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import IntFlag
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from rayrec.data.forgotten import Digests
 from rayrec.data.rows import EVENT, SCHEMA, events_of, lengths_of
 from rayrec.data.sessions import offsets_of
 
-T = TypeVar("T")
 Step = Callable[[pa.Table], pa.Table]
 DISCARDED, TRAIN, VALID, TEST = -1, 0, 1, 2
 BLOCK_EVENT = pa.struct([*EVENT, ("marks", pa.uint8())])
@@ -30,7 +29,7 @@ BLOCK_SCHEMA = pa.schema(
 class Blocks(Protocol):
     """Tables that may be too many for one process. No function is given an empty one."""
 
-    def survey(self, look: Callable[[pa.Table], T]) -> Iterator[T]:
+    def survey[T](self, look: Callable[[pa.Table], T]) -> Iterator[T]:
         """Something small about each block."""
 
     def map(self, step: Step) -> Self: ...

@@ -17,7 +17,7 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from rayrec.data.preparation.blocks import BLOCK_SCHEMA, Step, T
+from rayrec.data.preparation.blocks import BLOCK_SCHEMA, Step
 from rayrec.data.preparation.inspection import ERROR
 from rayrec.data.reading.log import Log
 from rayrec.errors import InputError
@@ -45,7 +45,7 @@ class RayBlocks:
         files = ray.data.from_arrow([pa.table({"id": share}) for share in shares])
         return cls(files.map_batches(read_events, batch_size=None, **placement).materialize())
 
-    def survey(self, look: Callable[[pa.Table], T]) -> Iterator[T]:
+    def survey[T](self, look: Callable[[pa.Table], T]) -> Iterator[T]:
         """On plain tasks, which start far sooner than a Ray Data execution. Few answers wait at a time."""
         shared, window = ray.put(look), 2 * int(ray.cluster_resources().get("CPU", 0)) + 8
         tasks = (_look_at.remote(shared, block) for block in self._blocks)
@@ -88,5 +88,5 @@ def configure_ray_data() -> None:
 
 
 @ray.remote
-def _look_at(look: Callable[[pa.Table], T], block: pa.Table) -> T | None:
+def _look_at[T](look: Callable[[pa.Table], T], block: pa.Table) -> T | None:
     return look(block) if len(block) else None
