@@ -128,7 +128,10 @@ class Answering:
     def _similarity(self) -> Pipeline:
         """A counting model has no vectors. To it, items are alike if they are clicked together."""
         model = self.bundle.model
-        return replace(self._pipeline, model=Similarity(model) if isinstance(model, Network) else model, reranker=None)
+        if not isinstance(model, Network):
+            return replace(self._pipeline, reranker=None)
+        index = self.bundle.index if model.config.cosine else None  # it finds large products, and not small angles
+        return replace(self._pipeline, model=Similarity(model), reranker=None, index=index)
 
     @cached_property
     def _rules(self) -> Rules:

@@ -45,13 +45,14 @@ class Evaluation(dict[str, Any]):
         return results_html(f"{self['in_training_period']:.1%} of this log is from the model's training period", self)
 
 
-def load(path: "str | os.PathLike[str] | Result", device: str = "cpu") -> Recommender:
+def load(path: "str | os.PathLike[str] | Result", device: str = "cpu", exact: bool = False) -> Recommender:
     """A run or a bundle, ready to recommend. This needs neither Ray nor the data.
 
     A run gives its current model, with the items as its server has them now: added, changed or unavailable.
+    With `exact`, every item is scored although the model has an index.
     """
     folder = Location.of(_path_of(path))
-    recommender = Recommender(folder, device)
+    recommender = Recommender(folder, device, exact)
     recommender.leave_out(unavailable_for(folder))
     apply_changes(recommender, item_changes_for(folder))
     return recommender

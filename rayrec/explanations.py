@@ -11,7 +11,8 @@ from rayrec.models.baselines.counting import Popular
 from rayrec.models.counts import newest_distinct
 from rayrec.pipeline import Pipeline, Route
 
-EXAMINED, NAMED, WINDOW = 10, 3, 200
+EXAMINED, NAMED, WINDOW, RIVALS = 10, 3, 200, 64
+MIN_COUNT = 1e-15  # a lower score only breaks ties by popularity
 MIN_SHARE = 0.25  # of the strongest reason's effect
 
 
@@ -39,14 +40,17 @@ def _by_removal(pipeline: Pipeline, history: Histories, listed: np.ndarray) -> l
     variants, places = np.nonzero(events.items != removed[:, None])
     offsets = offsets_of(np.bincount(variants))
     repeated = history[np.zeros(len(removed), int)]
-    scores = pipeline.model.scores(replace(repeated, events=events[places], starts=offsets[:-1], stops=offsets[1:]))
+    retrieval = pipeline.retriever(replace(repeated, events=events[places], starts=offsets[:-1], stops=offsets[1:]))
     is_network = isinstance(pipeline.model, Network)
-    own = (scores.catalogue.log_softmax(1) if is_network else scores.catalogue)[:, listed].cpu().numpy()
+    scores = retrieval.scores_of(np.tile(listed, (len(removed), 1)))
+    if is_network:  # a score counts only against its rivals'
+        scores = scores - retrieval.best(RIVALS)[1].logsumexp(1, keepdim=True)
+    own = scores.cpu().numpy()
     effects = own[0] - own[1:] if len(recent) > 1 else np.ones((1, len(listed)))
     is_repeat = recent[:, None] == listed
     effects = np.where(is_repeat, np.maximum(effects.max(0), 0) + 1e-6, effects)
     if not is_network:  # a count owes an item nothing unless it falls without it
-        effects[:, own[0] <= 0] = 0
+        effects[:, own[0] < MIN_COUNT] = 0
     return [_strongest(recent, column, always=is_network) for column in effects.T]
 
 

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 from rayrec.data.sessions import Histories
-from rayrec.models.base import Model
+from rayrec.models.base import Model, Network
 from rayrec.models.products import USUAL_BATCH
+from rayrec.models.similarity import Similarity
 from rayrec.reranking.network import Reranker
 from rayrec.reranking.shortlists import FROM_MODEL
+from rayrec.retrieval.approximate import ApproximateRetriever
 from rayrec.retrieval.candidates import Candidates
 from rayrec.retrieval.exact import ExactRetriever, Retrieval
 from rayrec.retrieval.filters import Filter, seen_items
+from rayrec.retrieval.index import Index
 
 LENGTH_BANDS = 4  # a batch that would fit one chunk is still split, or its short histories are mostly padding
 
@@ -36,9 +39,12 @@ class Pipeline:
     reranker: Reranker | None = None
     learned_unseen: bool = False  # the second stages were validated on shortlists without the history's items
     trending: np.ndarray | None = None  # what a stranger is shown, if not what is popular
+    index: Index | None = None  # of the model's item vectors. A GPU scores them all sooner than a CPU searches it
 
     @cached_property
-    def retriever(self) -> ExactRetriever:
+    def retriever(self) -> ExactRetriever | ApproximateRetriever:
+        if self.index and isinstance(self.model, Network | Similarity) and self.model.device.type == "cpu":
+            return ApproximateRetriever(self.model, self.index, self.popularity, self.trending)
         return ExactRetriever(self.model, self.popularity, self.trending)
 
     def rank(

@@ -26,11 +26,13 @@ MAX_SEARCH_WORDS = 8
 class Recommender:
     """A loaded run or bundle."""
 
-    def __init__(self, path: "str | os.PathLike[str] | Location", device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self, path: "str | os.PathLike[str] | Location", device: str | torch.device = "cpu", exact: bool = False
+    ) -> None:
         folder = find_bundle(Location.of(path))
         self.manifest = Manifest.read(folder)  # once, since a refresh may replace it at any moment
         self.model, self.version = self.manifest.model, self.manifest.version
-        self.answering = Answering(Bundle.listed_in(self.manifest, folder, torch.device(device)), self.version)
+        self.answering = Answering(Bundle.listed_in(self.manifest, folder, torch.device(device), exact), self.version)
 
     @property
     def bundle(self) -> Bundle:

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -80,6 +81,16 @@ class Location:
     def read(self) -> bytes:
         with self.filesystem.open_input_file(self.path) as file:
             return file.read()
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """The file itself, or a passing copy of one in a bucket."""
+        if not self.scheme:
+            yield Path(self.path)
+            return
+        with tempfile.NamedTemporaryFile() as copy, self.filesystem.open_input_file(self.path) as file:
+            file.download(copy.name)
+            yield Path(copy.name)
 
     def write(self, content: bytes) -> None:
         with self.writing() as file:

@@ -6,6 +6,7 @@ one whole bundle, on an object store too.
 
 import hashlib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from pydantic import BaseModel, Field, ValidationError
 from rayrec.artifacts import migrations
 from rayrec.config.plugins import missing_plugin
 from rayrec.data.attributes import Attributes, parquet_bytes
-from rayrec.data.catalogue import Catalogue, Shape, UserVocabulary, Vocabulary
+from rayrec.data.catalogue import Catalogue, HashedVocabulary, Shape, vocabulary_for
 from rayrec.data.context import Context
 from rayrec.devices import CPU
 from rayrec.errors import InputError
@@ -30,9 +31,10 @@ from rayrec.models.recipe import Recipe
 from rayrec.pipeline import Pipeline
 from rayrec.reranking.features import FEATURE_NAMES
 from rayrec.reranking.network import Reranker
+from rayrec.retrieval.index import Index
 from rayrec.storage import Location
 
-MANIFEST = "manifest.json"
+MANIFEST, INDEX = "manifest.json", "index.safetensors"
 CONTENT_FILE = re.compile(r"\w+-[0-9a-f]{16}\.(safetensors|parquet)")
 
 
@@ -90,14 +92,27 @@ class Manifest(BaseModel):
     def file_name(self, content: str) -> str:
         return content.replace(".", f"-{self.files[content][:16]}.")
 
-    def read_files(self, folder: Location) -> dict[str, bytes]:
+    def read_files(self, folder: Location, but: Collection[str] = ()) -> dict[str, bytes]:
         contents = {}
-        for content, checksum in self.files.items():
+        for content in (content for content in self.files if content not in but):
             file = folder / self.file_name(content)
             contents[content] = file.read() if file.exists() else b""
-            if hashlib.sha256(contents[content]).hexdigest() != checksum:
-                raise InputError(f"{file} is missing or damaged: its checksum is not the manifest's.")
+            self._require_checksum(content, hashlib.sha256(contents[content]).hexdigest(), file)
         return contents
+
+    def load_into(self, module: torch.nn.Module, folder: Location, content: str) -> None:
+        """Weights are mapped and copied into place, so that a large catalogue's are never held twice."""
+        file = folder / self.file_name(content)
+        if not file.exists():
+            self._require_checksum(content, "", file)
+        with file.on_disk() as path, path.open("rb") as stream:
+            self._require_checksum(content, hashlib.file_digest(stream, "sha256").hexdigest(), file)
+            mapped, parameters = safetensors.torch.load_file(path), dict(module.named_parameters())
+            load_weights(module, {name: one if name in parameters else one.clone() for name, one in mapped.items()})
+
+    def _require_checksum(self, content: str, found: str, file: Location) -> None:
+        if found != self.files[content]:
+            raise InputError(f"{file} is missing or damaged: its checksum is not the manifest's.")
 
     def write(self, folder: Location, contents: dict[str, bytes]) -> None:
         """Replace whatever bundle is in the folder, a damaged one too."""
@@ -118,11 +133,12 @@ class Bundle:
     reranker: Reranker | None = None
     exclude_seen: bool = False
     training: Training = Training()
+    index: Index | None = None
 
     @property
     def pipeline(self) -> Pipeline:
         return Pipeline(
-            self.model, self.catalogue.popularity, self.reranker, self.exclude_seen, self.catalogue.trending
+            self.model, self.catalogue.popularity, self.reranker, self.exclude_seen, self.catalogue.trending, self.index
         )
 
     def save(self, folder: Location) -> Manifest:
@@ -156,19 +172,25 @@ class Bundle:
         } | catalogue.attributes.to_files()
         if self.reranker is not None:
             contents["reranker.safetensors"] = _safetensors(self.reranker)
+        if self.index is not None:
+            contents[INDEX] = self.index.to_bytes()
         return contents
 
     @classmethod
-    def load(cls, folder: Location, device: torch.device = CPU) -> "Bundle":
-        return cls.listed_in(Manifest.read(folder), folder, device)
+    def load(cls, folder: Location, device: torch.device = CPU, exact: bool = False) -> "Bundle":
+        """With `exact`, any index is left out."""
+        return cls.listed_in(Manifest.read(folder), folder, device, exact)
 
     @classmethod
-    def listed_in(cls, manifest: Manifest, folder: Location, device: torch.device) -> "Bundle":
+    def listed_in(cls, manifest: Manifest, folder: Location, device: torch.device, exact: bool = False) -> "Bundle":
         if not has_model(manifest.model):
             raise missing_plugin(f"{folder} holds the model {manifest.model!r}", str(manifest.plugin))
-        contents = manifest.read_files(folder)
+        contents = manifest.read_files(folder, but=("weights.safetensors", "reranker.safetensors", *[INDEX] * exact))
         items, users = (pq.read_table(pa.BufferReader(contents[f"{name}.parquet"])) for name in ("items", "users"))
-        item_ids, user_ids = Vocabulary(items["id"].combine_chunks()), UserVocabulary(users["id"].combine_chunks())
+        item_ids, user_ids = (
+            vocabulary_for(items["id"].combine_chunks()),
+            HashedVocabulary(users["id"].combine_chunks()),
+        )
         trending = items["trending" if "trending" in items.column_names else "clicks"].to_numpy()  # format 1 has none
         clicks, attributes = items["clicks"].to_numpy(), Attributes.from_files(contents, len(items))
         catalogue = Catalogue(
@@ -180,9 +202,9 @@ class Bundle:
             Reranker(manifest.features, manifest.first_features, manifest.reorders) if manifest.features else None
         )
         try:
-            load_weights(model, safetensors.torch.load(contents.pop("weights.safetensors")))
+            manifest.load_into(model, folder, "weights.safetensors")
             if reranker is not None:
-                load_weights(reranker, safetensors.torch.load(contents.pop("reranker.safetensors")))
+                manifest.load_into(reranker, folder, "reranker.safetensors")
         except (RuntimeError, KeyError):
             raise InputError(f"{folder}: the weights do not fit the settings in its manifest.") from None
         model.describe(catalogue)
@@ -190,7 +212,8 @@ class Bundle:
             reranker.attach(model)
         if isinstance(model, Network):
             model.to(device)
-        return cls(recipe, catalogue, model, reranker, manifest.exclude_seen, manifest.training)
+        index = Index.from_bytes(contents[INDEX]) if INDEX in contents else None
+        return cls(recipe, catalogue, model, reranker, manifest.exclude_seen, manifest.training, index)
 
 
 def checksums(contents: dict[str, bytes]) -> dict[str, str]:

@@ -26,7 +26,8 @@ MAX_ATTRIBUTES, MAX_ID_LENGTH = 200, 1024
 
 def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     """A bundle in which the items are added or changed. Each has an `id`, and any attributes."""
-    catalogue = _changed(bundle.catalogue, _by_id(items))
+    changes = _by_id(items)
+    catalogue = _changed(bundle.catalogue, changes)
     if catalogue.attributes.vectors is bundle.catalogue.attributes.vectors:  # the model has nothing to learn of
         return replace(bundle, catalogue=catalogue)
     added = len(catalogue.items) - len(bundle.catalogue.items)
@@ -35,7 +36,10 @@ def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     model.describe(catalogue)
     model.to(bundle.model.device)
     reranker = bundle.reranker and bundle.reranker.for_more_items(model, added)
-    return replace(bundle, catalogue=catalogue, model=model, reranker=reranker)
+    index = None
+    if bundle.index and isinstance(model, Network) and model.device == CPU:
+        index = bundle.index.with_changed(model, catalogue.items.look_up(list(changes)))
+    return replace(bundle, catalogue=catalogue, model=model, reranker=reranker, index=index)
 
 
 def forget_in_bundle(folder: Location, users: Digests) -> bool:

@@ -77,6 +77,11 @@ class RerankConfig(Config):
     """Try the second stage. It is kept only if held-out validation sessions show a gain."""
 
 
+class RetrievalConfig(Config):
+    method: Literal["auto", "exact", "approximate"] = "auto"
+    """`auto` gives a large catalogue an index, if that is quicker and finds 99% of the exact top 20."""
+
+
 def default_storage() -> str:
     return os.environ.get("RAYREC_STORAGE") or str(Path.home() / "rayrec-runs")
 
@@ -87,6 +92,7 @@ class Settings(Config):
     search: SearchConfig = SearchConfig()
     resources: ResourceConfig = ResourceConfig()
     rerank: RerankConfig = RerankConfig()
+    retrieval: RetrievalConfig = RetrievalConfig()
     serve: ServeConfig = ServeConfig()
     model: dict[str, Any] = {}
     """Pinned model settings, which leave the search. Each model checks its own."""

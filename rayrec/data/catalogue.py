@@ -13,6 +13,7 @@ from rayrec.data.context import Context
 from rayrec.data.schema import Events
 from rayrec.data.sessions import DAY, UNKNOWN
 
+MAX_IDS_IN_A_DICT = 2_000_000
 TRENDING_HALF_LIFE = 14 * DAY
 
 
@@ -64,7 +65,7 @@ class Vocabulary:
         return pc.utf8_slice_codeunits(self.ids, 0, -2) if are_floats else None
 
 
-class UserVocabulary(Vocabulary):
+class HashedVocabulary(Vocabulary):
     """It looks ids up by sorted hashes, in a tenth of a dict's memory. A forgotten user's id is null."""
 
     def look_up(self, ids: Sequence[str]) -> np.ndarray:
@@ -73,6 +74,16 @@ class UserVocabulary(Vocabulary):
         (hashes, indices), wanted = self._by_hash, np.array([hash(one) for one in ids])
         places = hashes.searchsorted(wanted).clip(max=len(hashes) - 1)
         return np.where(hashes[places] == wanted, indices[places], np.int32(UNKNOWN))
+
+    def decode(self, indices: np.ndarray) -> list[str]:
+        return self.ids.take(indices).to_pylist()
+
+    def extended(self, ids: list[str]) -> Vocabulary:
+        longer = HashedVocabulary(pa.concat_arrays([self.ids, pa.array(ids, self.ids.type)]))
+        (hashes, indices), new = self._by_hash, np.array([hash(one) for one in ids])
+        places, order = hashes.searchsorted(np.sort(new)), new.argsort()
+        longer._by_hash = np.insert(hashes, places, new[order]), np.insert(indices, places, len(self) + order)
+        return longer
 
     def __getstate__(self) -> dict[str, pa.Array]:
         return {"ids": self.ids}  # Python hashes text differently in each process
@@ -84,6 +95,11 @@ class UserVocabulary(Vocabulary):
         hashes = np.fromiter((hash(one) for chunk in chunks for one in chunk), np.int64)
         order = hashes.argsort()
         return hashes[order], (order % len(self)).astype(np.int32)
+
+
+def vocabulary_for(ids: pa.Array) -> Vocabulary:
+    """For answering requests: the quicker kind, unless it would take too much memory."""
+    return HashedVocabulary(ids) if len(ids) > MAX_IDS_IN_A_DICT else Vocabulary(ids)
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,8 @@ def answer_times_ms(pipelines: Sequence[Pipeline], queries: Queries, rule: Filte
 
     They take turns, and a query's quickest round counts, in CPU time, so that other work on the machine matters little.
     """
-    on_cpu, histories, threads = (
-        list(map(_on_cpu, pipelines)),
-        queries.at_most(QUERIES).histories,
-        torch.get_num_threads(),
-    )
+    pipelines, histories = list(map(on_cpu, pipelines)), queries.at_most(QUERIES).histories
+    threads = torch.get_num_threads()
 
     def seconds(pipeline: Pipeline, row: int) -> float:
         began = time.thread_time()
@@ -37,13 +34,13 @@ def answer_times_ms(pipelines: Sequence[Pipeline], queries: Queries, rule: Filte
 
     torch.set_num_threads(1)
     try:
-        rounds = [[[seconds(one, row) for row in range(len(histories))] for one in on_cpu] for _ in range(ROUNDS)]
+        rounds = [[[seconds(one, row) for row in range(len(histories))] for one in pipelines] for _ in range(ROUNDS)]
     finally:
         torch.set_num_threads(threads)
     return (1000 * np.min(rounds, axis=0).mean(1)).tolist()
 
 
-def _on_cpu(pipeline: Pipeline) -> Pipeline:
+def on_cpu(pipeline: Pipeline) -> Pipeline:
     if pipeline.model.device.type == "cpu":
         return pipeline
-    return replace(pipeline, model=copy.deepcopy(pipeline.model).cpu().eval())
+    return replace(pipeline, model=copy.deepcopy(pipeline.model.eval()).cpu())

@@ -31,6 +31,11 @@ class Scores(NamedTuple):
     rescore: Callable[[Tensor], Tensor] | None = None  # final scores for a shortlist [B, C] of items
 
 
+class QueryVectors(NamedTuple):
+    vectors: Tensor  # [B, d]
+    rescore: Callable[[Tensor], Tensor] | None = None
+
+
 class Model(CachingModule):
     """A counting model fits in `observe` and implements `scores`. Trained models extend `Network`."""
 
@@ -202,22 +207,29 @@ class Network(Model):
         return self.items.catalogue().detach().cpu().numpy()
 
     def scores(self, histories: Histories) -> Scores:
+        queries, rescore = self.queries(histories)
+        return Scores(self.product(queries, self.cold_bias), rescore)
+
+    def queries(self, histories: Histories) -> QueryVectors:
         width = min(histories.lengths.max(), self.config.max_length)
         batch = Batch.of(histories, np.arange(width)[None], self.device)
         encoding = self(batch, batch.last)
         if histories.asked is not None and self.event_inputs is not None:
             encoding = self.asking(encoding, torch.as_tensor(histories.asked[:, None], device=self.device).long())
-        queries, refine = encoding
-        scores = self.product(queries[:, 0], self.cold_bias)
+        queries, refine = encoding.queries[:, 0], encoding.refine
         if refine is None:
-            return Scores(scores)
+            return QueryVectors(queries)
 
         def rescore(shortlist: Tensor) -> Tensor:
-            vectors = self.items(shortlist.clamp(min=0))  # -1 fills a short list
-            bias = 0 if self.cold_bias is None else self.cold_bias[shortlist]
-            return (vectors @ queries.mT)[..., 0] + refine(vectors[:, None])[:, 0] + bias
+            items = shortlist.clamp(min=0)  # -1 fills a short list
+            return self.item_scores(queries, items) + refine(self.items(items)[:, None])[:, 0]
 
-        return Scores(scores, rescore)
+        return QueryVectors(queries, rescore)
+
+    def item_scores(self, queries: Tensor, items: Tensor) -> Tensor:
+        """What `scores` has in the columns [B, C]."""
+        scores = (queries[:, None] @ self.items(items).mT)[:, 0]
+        return scores if self.cold_bias is None else scores + self.cold_bias[items]
 
 
 def _cold_bias(catalogue: Catalogue, knows: np.ndarray | None, novelty: float) -> np.ndarray:

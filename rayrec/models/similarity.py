@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rayrec.data.batch import Batch
 from rayrec.data.sessions import Histories
-from rayrec.models.base import Model, Network, Scores
+from rayrec.models.base import Model, Network, QueryVectors, Scores
 from rayrec.models.tables import unit
 
 MAX_ITEMS = 100
@@ -26,9 +26,14 @@ class Similarity(Model):
         return self.network.device
 
     def scores(self, histories: Histories) -> Scores:
+        return Scores(self.network.product(self.queries(histories).vectors).mul_(self._inverse_lengths))
+
+    def queries(self, histories: Histories) -> QueryVectors:
         batch = Batch.of(histories, np.arange(min(histories.lengths.max(), MAX_ITEMS))[None], self.device)
-        direction = unit((unit(self.network.items(batch.items)) * batch.mask[..., None]).sum(1))
-        return Scores(self.network.product(direction).mul_(self._inverse_lengths))
+        return QueryVectors(unit((unit(self.network.items(batch.items)) * batch.mask[..., None]).sum(1)))
+
+    def item_scores(self, queries: Tensor, items: Tensor) -> Tensor:
+        return (queries[:, None] @ unit(self.network.items(items)).mT)[:, 0]
 
     @cached_property
     def _inverse_lengths(self) -> Tensor:

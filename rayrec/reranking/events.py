@@ -80,7 +80,8 @@ def type_features(
     stops: np.ndarray,
     rates: np.ndarray,
     answers: np.ndarray,
-    catalogue_size: int,
+    places: np.ndarray,
+    is_met: np.ndarray,
 ) -> np.ndarray:
     """[TYPE_FEATURES, M], from the events' items and types, and not their times, which a request may lack.
 
@@ -88,8 +89,7 @@ def type_features(
     """
     table = np.zeros((len(TYPE_FEATURES), len(candidates)), np.float32)
     rate, best_rate, rank, rivals, was_asked, last_rate, last_was_asked, best_of_all = table
-    places = np.zeros(catalogue_size, np.int32)  # an item's place among the candidates, from 1
-    is_met, kinds = np.zeros(catalogue_size, np.bool_), np.zeros(len(candidates), np.int8)
+    kinds = np.zeros(len(candidates), np.int8)
     for query in range(len(starts)):
         first, last, start, stop = (
             offsets[query],

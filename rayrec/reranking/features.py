@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from rayrec.data.event_types import MAX_TYPES
-from rayrec.kernel import kernel
+from rayrec.kernel import kernel, scratch
 from rayrec.models.base import Model
 from rayrec.models.counts import AFTER, BEFORE, Neighbours
 from rayrec.reranking.events import TYPE_FEATURES, type_features
-from rayrec.reranking.shortlists import FADE, FROM_MODEL, FROM_SESSION, Shortlists
+from rayrec.reranking.shortlists import FADE, FROM_MODEL, FROM_SESSION, Shortlists, places_in
 from rayrec.reranking.statistics import (
     ITEM_STATISTICS,
     NEIGHBOUR_MEAN,
@@ -58,7 +58,7 @@ def _votes(lists: Shortlists, stats: Statistics) -> Sequence[np.ndarray]:
 )
 def _transitions(lists: Shortlists, stats: Statistics) -> np.ndarray:
     """Training's rates from the last item, from the earlier ones and from the second, and the share that have any."""
-    table = _count_transitions(lists.offsets, lists.items, lists.recent, stats.neighbours)
+    table = _count_transitions(lists.offsets, lists.items, lists.recent, stats.neighbours, _places(stats))
     table[:-1] = _log(table[:-1])
     return table
 
@@ -66,7 +66,7 @@ def _transitions(lists: Shortlists, stats: Statistics) -> np.ndarray:
 @features("clicks", "recency", "is_last", "is_second", "is_first", "came_after_last", "came_before_last")
 def _repeats(lists: Shortlists, stats: Statistics) -> np.ndarray:
     """Where the history has the candidate, and whether it was next to an earlier click on the last item."""
-    return _find_repeats(lists.offsets, lists.items, lists.history, len(stats.by_item))
+    return _find_repeats(lists.offsets, lists.items, lists.history, _places(stats))
 
 
 @features("cosine_last", "cosine_mean", "cosine_max", "neighbours_cosine_last", "neighbours_cosine", "cosine_voted")
@@ -104,7 +104,15 @@ def _types(lists: Shortlists, stats: Statistics) -> np.ndarray:
     histories, rates, answers = lists.histories, stats.types.rates[lists.asked], stats.types.answers[lists.asked]
     events = histories.events.items, histories.events.types
     return type_features(
-        lists.offsets, lists.items, *events, histories.starts, histories.stops, rates, answers, len(stats.by_item)
+        lists.offsets,
+        lists.items,
+        *events,
+        histories.starts,
+        histories.stops,
+        rates,
+        answers,
+        _places(stats),
+        _marks(stats)[0],
     )
 
 
@@ -134,6 +142,8 @@ def _user(lists: Shortlists, stats: Statistics) -> np.ndarray:
         visits,
         rates,
         stats.directions,
+        _places(stats),
+        _marks(stats),
     )
 
 
@@ -168,6 +178,15 @@ def describe(lists: Shortlists, stats: Statistics, groups: list[tuple[str, ...]]
     return table
 
 
+def _places(stats: Statistics) -> np.ndarray:
+    return places_in(len(stats.by_item))
+
+
+def _marks(stats: Statistics) -> tuple[np.ndarray, np.ndarray]:
+    size = len(stats.by_item)
+    return scratch("marks", size, np.bool_), scratch("other marks", size, np.bool_)
+
+
 def _log(rates: np.ndarray) -> np.ndarray:
     return np.log(rates + 0.002)
 
@@ -184,11 +203,10 @@ def _listed(items: np.ndarray) -> np.ndarray:
 
 @kernel
 def _count_transitions(
-    offsets: np.ndarray, items: np.ndarray, recents: np.ndarray, neighbours: Neighbours
+    offsets: np.ndarray, items: np.ndarray, recents: np.ndarray, neighbours: Neighbours, places: np.ndarray
 ) -> np.ndarray:
     table = np.zeros((2 * len(RATES) + 3, len(items)), np.float32)
     from_last, from_earlier, after_second, before_second, links = table[:4], table[4:8], table[8], table[9], table[10]
-    places = np.zeros(len(neighbours.starts) - 1, np.int32)  # an item's place among the candidates, from 1
     for query in range(len(recents)):
         own, recent = items[offsets[query] : offsets[query + 1]], _listed(recents[query, :NEIGHBOUR_ITEMS])
         places[own] = np.arange(offsets[query], offsets[query + 1]) + 1
@@ -209,10 +227,9 @@ def _count_transitions(
 
 
 @kernel
-def _find_repeats(offsets: np.ndarray, items: np.ndarray, histories: np.ndarray, catalogue_size: int) -> np.ndarray:
+def _find_repeats(offsets: np.ndarray, items: np.ndarray, histories: np.ndarray, places: np.ndarray) -> np.ndarray:
     table = np.zeros((7, len(items)), np.float32)
     clicks, recency, is_last, is_second, is_first, came_after_last, came_before_last = table
-    places = np.zeros(catalogue_size, np.int32)  # an item's place among the candidates, from 1
     for query in range(len(histories)):
         own, history = items[offsets[query] : offsets[query + 1]], _listed(histories[query])
         places[own] = np.arange(offsets[query], offsets[query + 1]) + 1

@@ -16,14 +16,14 @@ from rayrec.models.growing import with_more_items
 from rayrec.reranking import events
 from rayrec.reranking.features import BASIC_FEATURES, describe
 from rayrec.reranking.scorer import Scorer
-from rayrec.reranking.shortlists import FROM_MODEL, Shortlists, asked_in
+from rayrec.reranking.shortlists import FROM_MODEL, SESSIONS_PER_ITEM, Shortlists, asked_in
 from rayrec.reranking.statistics import Statistics, TypeStatistics, UserStatistics, item_directions, item_statistics
 from rayrec.reranking.users import loyalty_statistics, own_items
 from rayrec.retrieval.candidates import Candidates
 from rayrec.retrieval.exact import Retrieval
 
-NEIGHBOURS_PER_ITEM, SESSIONS_PER_ITEM = 128, 64
-FROM_TYPES, FROM_USER = 16, 40  # candidates within a session
+NEIGHBOURS_PER_ITEM = 128
+FROM_EVENT_TYPES, FROM_USER = 16, 40  # candidates within a session
 FIRST_FROM_USER, FIRST_FROM_TRENDING = 120, 40  # and for a list from no clicks
 
 
@@ -114,7 +114,7 @@ class Reranker(Scorer):
             rates = stats.types.rates[asked_in(histories)]
             own = histories.events
             extra.append(
-                events.likeliest_items(own.items, own.types, histories.starts, histories.stops, rates, FROM_TYPES)
+                events.likeliest_items(own.items, own.types, histories.starts, histories.stops, rates, FROM_EVENT_TYPES)
             )
         if scorer.reads_users and stats.users:
             moments = histories.now if first else histories.events.times[histories.starts]

@@ -6,14 +6,14 @@ import numpy as np
 
 from rayrec.data.event_types import DEFAULT
 from rayrec.data.sessions import Histories
-from rayrec.kernel import kernel
-from rayrec.models.counts import Occurrences, newest_distinct, vote
+from rayrec.kernel import kernel, scratch
+from rayrec.models.counts import REACH, Occurrences, newest_distinct, vote
 from rayrec.retrieval.candidates import Candidates
 from rayrec.retrieval.exact import Retrieval
 
 FROM_MODEL, FROM_SESSION, FROM_VOTES = 72, 32, 32
 CANDIDATES = FROM_MODEL + FROM_SESSION + FROM_VOTES  # beside any that users and event types add
-HISTORY, VOTING_ITEMS = 128, 6
+HISTORY, VOTING_ITEMS, SESSIONS_PER_ITEM = 128, 6, 64
 FADE = 0.75  # an item's weight against the next newer one's
 
 
@@ -44,8 +44,10 @@ class Shortlists(NamedTuple):
     ) -> "Shortlists":
         """`head` has the model's best items, and `retrieval` the scores of any others, such as the `extra` [B, ·]."""
         others = np.hstack(extra) if extra else np.empty((len(histories), 0), np.int64)
+        size, sessions = len(log.starts) - 1, len(log.offsets) - 1
+        room = scratch("sessions", sessions, np.float32), scratch("sums", size, np.float32), places_in(size)
         items, scores, votes, history, recent = _gather(
-            log, histories.events.items, histories.starts, histories.stops, head.items, head.scores, others
+            log, histories.events.items, histories.starts, histories.stops, head.items, head.scores, others, room
         )
         scores = np.where(np.isnan(scores), retrieval.scores_of(items).cpu().numpy(), scores)
         is_listed = scores > -np.inf
@@ -68,6 +70,11 @@ class Shortlists(NamedTuple):
         return table
 
 
+def places_in(catalogue_size: int) -> np.ndarray:
+    """Scratch space for each item's place among a query's candidates, from 1."""
+    return scratch("places", catalogue_size, np.int32)
+
+
 def asked_in(histories: Histories) -> np.ndarray:
     return np.full(len(histories), DEFAULT) if histories.asked is None else histories.asked
 
@@ -81,14 +88,15 @@ def _gather(
     head: np.ndarray,
     head_scores: np.ndarray,
     others: np.ndarray,
+    room: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each query's candidates, their scores (NaN where `head` has none) and votes, its history and recent items."""
-    rows, size, width = len(starts), len(log.starts) - 1, CANDIDATES + others.shape[1]
+    rows, width = len(starts), CANDIDATES + others.shape[1]
     items, scores = np.full((rows, width), -1, np.int64), np.full((rows, width), np.nan, np.float32)
     item_votes = np.zeros((rows, width), np.float32)
     histories, recents = np.full((rows, HISTORY), -1, np.int32), np.full((rows, FROM_SESSION), -1, np.int32)
-    similarity, votes = np.zeros(len(log.offsets) - 1, np.float32), np.zeros(size, np.float32)
-    voted, slots = np.empty(size, np.int32), np.zeros(size, np.int16)  # an item's place in the shortlist, from 1
+    similarity, votes, slots = room
+    voted = np.empty(VOTING_ITEMS * SESSIONS_PER_ITEM * 2 * REACH, np.int32)
     for row in range(rows):
         history = events[max(starts[row], stops[row] - HISTORY) : stops[row]]
         recent = newest_distinct(history, FROM_SESSION)

@@ -5,7 +5,7 @@ import numpy as np
 from rayrec.data.catalogue import trending_counts
 from rayrec.data.sessions import DAY, Sessions
 from rayrec.data.visits import Visits
-from rayrec.kernel import kernel
+from rayrec.kernel import kernel, scratch
 from rayrec.reranking.statistics import OWN, add_scaled, cosine, in_bytes
 
 FAST_DAYS, SLOW_DAYS = 14, 90  # in which a count halves
@@ -30,10 +30,14 @@ def loyalty_statistics(sessions: Sessions, visits: Visits, items: int) -> np.nda
     return np.stack([np.log(trending_counts(sessions.events, items) + 0.1), rates], axis=1).astype(np.float32)
 
 
-@kernel
 def own_items(visits: Visits, ranges: np.ndarray, count: int, catalogue_size: int) -> np.ndarray:
     """[B, count]: each user's items by their events, of which older ones count less; filled up with -1."""
-    best, sums = np.full((len(ranges), count), -1, np.int64), np.zeros(catalogue_size, np.float32)
+    return _own_items(visits, ranges, count, scratch("sums", catalogue_size, np.float32))
+
+
+@kernel
+def _own_items(visits: Visits, ranges: np.ndarray, count: int, sums: np.ndarray) -> np.ndarray:
+    best = np.full((len(ranges), count), -1, np.int64)
     for row, (start, stop) in enumerate(ranges):
         found, distinct, weight = np.empty(stop - start, np.int64), 0, 1.0
         for event in range(stop - 1, start - 1, -1):
@@ -60,6 +64,8 @@ def user_features(
     visits: Visits,
     type_rates: np.ndarray,
     directions: np.ndarray,
+    places: np.ndarray,
+    marks: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
     """[USER_FEATURES, M]; zeros for a stranger. `type_rates` is [B, types].
 
@@ -67,8 +73,7 @@ def user_features(
     """
     table = np.zeros((len(USER_FEATURES), len(items)), np.float32)
     count, share, fast, slow, days_ago, due, in_last, recency, together, newest_type, taste = table[: len(OF_CANDIDATE)]
-    places = np.zeros(len(directions), np.int32)  # an item's place among the candidates, from 1
-    in_session, in_earlier = np.zeros(len(directions), np.bool_), np.zeros(len(directions), np.bool_)
+    in_session, in_earlier = marks
     newest, oldest = np.zeros(len(items), np.int64), np.zeros(len(items), np.int64)
     for query, (start, stop) in enumerate(ranges):
         if start == stop:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayrec.kernel import kernel
+from rayrec.kernel import kernel, scratch
 
 
 class Candidates(NamedTuple):
@@ -19,7 +19,7 @@ class Candidates(NamedTuple):
     def followed_by(self, others: "Candidates", count: int, catalogue_size: int) -> "Candidates":
         """The first `count` of these items and then of the others. Those with a score of -inf are left out."""
         items, scores = (np.concatenate(pair, axis=1) for pair in zip(self, others, strict=True))
-        return Candidates(*_first_distinct(items, scores, count, catalogue_size))
+        return Candidates(*_first_distinct(items, scores, count, scratch("marks", catalogue_size, np.bool_)))
 
     def reordered(self, new_scores: np.ndarray) -> "Candidates":
         """In the order of `new_scores`, which are shifted to lie above every former score."""
@@ -44,12 +44,13 @@ def _around(items: np.ndarray, others: np.ndarray, is_pinned: np.ndarray) -> np.
 
 
 @kernel
-def _first_distinct(items: np.ndarray, scores: np.ndarray, count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _first_distinct(
+    items: np.ndarray, scores: np.ndarray, count: int, is_taken: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     kept_items, kept_scores = (
         np.full((len(items), count), -1, np.int64),
         np.full((len(items), count), -np.inf, np.float32),
     )
-    is_taken = np.zeros(size, np.bool_)
     for row in range(len(items)):
         taken = 0
         for item, score in zip(items[row], scores[row]):  # noqa: B905, as Numba's zip takes no `strict`

@@ -1,7 +1,8 @@
 """Retrieval by scoring the whole catalogue, on the model's device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -34,26 +35,42 @@ class ExactRetriever:
         scores = self.model.scores(histories)
         if not isinstance(self.model, Network):  # counts leave most items at zero, which popularity then orders
             scores.catalogue.add_(self.popularity, alpha=TIE_BREAK)
-        return Retrieval(scores, self.is_cold)
+        return ExactRetrieval(scores, self.is_cold)
 
     def trending(self, rows: int) -> "Retrieval":
-        return Retrieval(Scores(self.trend.repeat(rows, 1)))
+        return ExactRetrieval(Scores(self.trend.repeat(rows, 1)))
 
 
-class Retrieval:
-    """A chunk of queries with their scores, which stay on the device. Its methods give tensors there."""
+class Retrieval(Protocol):
+    """A chunk of queries, from which the best allowed items can be had. Its methods give tensors on their device."""
+
+    rescore: Callable[[Tensor], Tensor] | None
+    is_cold: np.ndarray | None  # the items with no events, if there are any
+
+    def best(self, count: int) -> tuple[Tensor, Tensor]:
+        """The best allowed items [B, count] and their scores."""
+
+    def scores_of(self, items: np.ndarray) -> Tensor:
+        """The scores of items [B, C]; -inf for -1 and for those that are not allowed."""
+
+    def exclude(self, pairs: Pairs) -> None: ...
+
+    def apply(self, histories: Histories, filters: Sequence[Filter], unavailable: np.ndarray | None) -> bool:
+        """Allow only what the filters do from now on, and say whether there was anything to apply."""
+
+
+class ExactRetrieval:
+    """A `Retrieval` from every item's score. The scores stay on the device."""
 
     def __init__(self, scores: Scores, is_cold: np.ndarray | None = None) -> None:
-        self.is_cold = is_cold  # the items with no events, if there are any
+        self.is_cold = is_cold
         self.scores, self.rescore = scores
         self.tensor = partial(torch.as_tensor, device=self.scores.device)
 
     def best(self, count: int) -> tuple[Tensor, Tensor]:
-        """The best allowed items [B, count] and their scores."""
         return top_k(self.scores, count)
 
     def scores_of(self, items: np.ndarray) -> Tensor:
-        """The scores of items [B, C]; -inf for -1 and for those that are not allowed."""
         columns = self.tensor(items)
         return self.scores.gather(1, columns.clamp(min=0)).masked_fill_(columns < 0, -torch.inf)
 
@@ -61,7 +78,6 @@ class Retrieval:
         self.scores.view(-1).index_fill_(0, self._places(pairs), -torch.inf)
 
     def apply(self, histories: Histories, filters: Sequence[Filter], unavailable: np.ndarray | None) -> bool:
-        """Allow only what the filters do from now on, and say whether there was anything to apply."""
         only = {row: rule.candidates for row, rule in enumerate(filters) if rule.candidates is not None}
         never = {row: rule.exclude for row, rule in enumerate(filters) if rule.exclude is not None}
         unseen = any(rule.exclude_seen for rule in filters)

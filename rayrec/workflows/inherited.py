@@ -10,7 +10,7 @@ from rayrec.data.preparation.cache import Preparation
 from rayrec.data.reading.log import Log
 from rayrec.storage import Location
 
-INHERITED = ("data", "eval", "search", "rerank", "resources", "serve", "seed")
+INHERITED = ("data", "eval", "search", "rerank", "retrieval", "resources", "serve", "seed")
 
 
 def settings_for(values: Mapping[str, Any], target: "str | Location | None" = None) -> Settings:

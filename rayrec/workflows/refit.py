@@ -9,6 +9,7 @@ from rayrec.artifacts.run import Record, Run
 from rayrec.cluster.assigned import node_name
 from rayrec.data.shards import Fold, Shards
 from rayrec.evaluation.cross_fitting import trained, untrained_reranker
+from rayrec.evaluation.indexing import try_index
 from rayrec.evaluation.latency import answer_ms
 from rayrec.evaluation.reranker_gain import Verdict, try_reranker
 from rayrec.evaluation.results import evaluate_stages
@@ -33,13 +34,16 @@ def refit_and_test(
     bundle, notes = refit(run, bundle, fold, worker)
     if not worker.leads:
         return {}
+    indexing = try_index(bundle.pipeline, fold.train, settings.retrieval, bundle.exclude_seen)
+    bundle = replace(bundle, index=indexing.index)
     logger.info("Testing on %s queries.", f"{len(fold.held_out):,}")
     results = evaluate_stages(bundle.pipeline, bundle.catalogue, fold.held_out, settings.eval)
     alone = results["test_network"]
     on_known_items = alone[settings.search.metric] / (1 - alone["unknown_targets"] or 1)
     version = run.publish(trained_on(shards, bundle, score=on_known_items), "best").version
     where = {"device": bundle.model.device.type, "node": node_name()}
-    return {"version": version, **results, "rerank": verdict.as_json(), "notes": notes, **where}
+    stages = {"retrieval": indexing.as_json(), "rerank": verdict.as_json()}
+    return {"version": version, **results, **stages, "notes": notes, **where}
 
 
 def second_stage(bundle: Bundle, fold: Fold, worker: Worker, finalist: Finalist | None = None) -> Verdict:

@@ -13,6 +13,7 @@ from rayrec.data.sessions import Sessions, offsets_of
 from rayrec.data.shards import Fold, Shards, held_out_queries
 from rayrec.errors import refusal
 from rayrec.evaluation.comparison import Comparison, Score
+from rayrec.evaluation.indexing import try_index
 from rayrec.training.continuing import Fitted, can_continue, continued
 from rayrec.tune.workers import Worker
 from rayrec.workflows.refit import refit, second_stage, trained_on
@@ -39,13 +40,15 @@ def caught_up(bundle: Bundle, fold: Fold, since: int, worker: Worker) -> Bundle:
     model, _ = continued(bundle.recipe, former, fold.train, fold.catalogue, since, worker.device)
     if bundle.reranker is not None:
         bundle.reranker.observe(fold.train, model)
-    return replace(bundle, model=model, catalogue=fold.catalogue)
+    bundle = replace(bundle, model=model, catalogue=fold.catalogue)
+    indexing = try_index(bundle.pipeline, fold.train, worker.settings.retrieval, bundle.exclude_seen)
+    return replace(bundle, index=indexing.index)
 
 
 def catch_up_with_test(run: Run, shards: Shards, worker: Worker) -> None:
     """The tested model has not seen the newest part of the log. One that has becomes the run's `live/`."""
     if worker.leads:
-        best = Bundle.load(run.folder / "best", worker.device)
+        best = Bundle.load(run.folder / "best", worker.device, exact=True)
         since = _learned_until(run, "best", best)
         run.publish(trained_on(shards, caught_up(best, worker.fold(shards, None), since, worker)), "live")
 
@@ -54,7 +57,7 @@ def update(
     run: Run, slot: str, shards: Shards, first_added: int | None, retrain: bool, force: bool, worker: Worker
 ) -> Refreshed:
     """Make the run's `live/` from its bundle in `slot`, and the shards of everything."""
-    current = Bundle.load(run.folder / slot, worker.device)
+    current = Bundle.load(run.folder / slot, worker.device, exact=True)  # its index fits no later model
     since = min(_learned_until(run, slot, current), LATEST if first_added is None else first_added)
     return Update(run, current, worker.fold(shards, None), since, worker).finish(shards, retrain, force)
 
