@@ -1,4 +1,4 @@
-"""The `sh` and `python` examples of the manual, and of the released one, run as written and in order."""
+"""The examples of the manual, and of the released one, run as written and in order."""
 
 import re
 import shutil
@@ -6,11 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pyarrow.csv
 import pytest
 
 from rayrec.data.demo import demo_items
-from tests.processes import environment
+from tests.processes import background, environment, wait_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "items", "customers", "models", "search", "serving")] + [
@@ -41,6 +42,37 @@ def test_the_examples_run(head, shop, tmp_path):
         user = environment(HOME=str(tmp_path), RAYREC_STORAGE=None)
         done = subprocess.run([*program, "-c", code], cwd=tmp_path, env=user, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stderr
+
+
+@pytest.mark.slow
+def test_the_console_examples_run_on_a_private_server(shop, tmp_path):
+    """Only the searches' budgets are cut. Each request must succeed, and the last line ends the server."""
+    log = pd.read_csv(shop)
+    is_later = log["session_id"] > 1800
+    log[~is_later].to_csv(tmp_path / "clicks.csv", index=False)
+    log[is_later].to_csv(tmp_path / "next-week.csv", index=False)
+    for name in ("products.csv", "new.csv"):
+        pyarrow.csv.write_csv(demo_items(), tmp_path / name)
+    (tmp_path / "sold-out.csv").write_text("hats-7\nhats-8\n")
+    user = {"HOME": str(tmp_path)} | dict.fromkeys(["RAYREC_STORAGE", "RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"])
+
+    def typed(line):
+        line = re.sub(r"time_budget_s=\d+", "time_budget_s=20", line).replace("curl", "curl --fail-with-body")
+        done = subprocess.run(line, shell=True, cwd=tmp_path, env=environment(**user), capture_output=True, text=True)
+        assert done.returncode == 0, line + done.stdout + done.stderr
+
+    search, serve, *guide, stop = console_lines("docs/shop.md")
+    others = console_lines("README.md") + console_lines("docs/serving.md") + console_lines("docs/experiments.md")
+    typed(search)
+    with background(["bash", "-c", serve], **user) as server:
+        wait_for(lambda: (tmp_path / "rayrec-runs" / "serving" / "rayrec" / "releases.json").exists())
+        for line in [*guide, *(line for line in others if re.match("curl|rayrec (items|unavailable)", line)), stop]:
+            typed(line)
+        assert server.wait(90) == 0
+
+
+def console_lines(page):
+    return re.findall(r"^\$ (.*)", (ROOT / page).read_text(), re.M)
 
 
 def test_the_settings_page_is_current():

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ import psutil
 from benchmarks.common import prefixes_of
 
 HOME = Path(os.environ.get("RAYREC_PEERS", Path.home() / ".cache" / "rayrec-peers"))
+PYTHON = "python3.11"  # the last one with a build of the Ray that RecBole pins
 REQUIREMENTS = {
     "recbole": ["recbole==1.2.1", "numpy<2", "pandas<2.3", "scipy<1.13", "setuptools<80"],
     "rectools": ["rectools[torch]==0.19.*"],
@@ -43,7 +43,7 @@ def python_of(peer):
         return sys.executable
     home = HOME / peer
     if not (home / "installed").exists():
-        venv.create(home, with_pip=True)
+        subprocess.run([PYTHON, "-m", "venv", home], check=True)
         subprocess.run([home / "bin" / "pip", "install", "-q", "torch==2.13.0", *REQUIREMENTS[peer]], check=True)
         (home / "installed").touch()
     return home / "bin" / "python"

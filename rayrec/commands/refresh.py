@@ -2,16 +2,16 @@ from argparse import Namespace
 
 from rayrec.config.compose import parse_arguments
 from rayrec.console import output
-from rayrec.workflows.deploy import check_deployment, deploy
+from rayrec.workflows.deploy import before_deploying, deploy
 from rayrec.workflows.refresh import Refresh
 
 
 def main(options: Namespace) -> None:
     job = Refresh.check(options.target, parse_arguments(options.words), options.retrain, options.force, options.events)
     run, settings = job.run, job.settings
-    if settings.deploy:
-        check_deployment(settings)
-    if (live := job.finish()) is None:
+    with before_deploying(settings):
+        live = job.finish()
+    if live is None:
         log = "the logged events" if options.events else settings.data.path or "the demo shop"
         output.print(f"Up to date: the current model has learned all of {log}.")
     else:

@@ -8,16 +8,14 @@ from rayrec.console import output
 from rayrec.data.shards import Finding
 from rayrec.tune.tables import result_rows, results_table
 from rayrec.tune.verdict import details
-from rayrec.workflows.deploy import check_deployment, deploy
+from rayrec.workflows.deploy import before_deploying, deploy
 from rayrec.workflows.search import Search
 
 
 def main(options: Namespace, searched: bool = True) -> None:
     settings = settings_of(options.words)
     job = Search(options.models, settings, searched)
-    if settings.deploy:
-        check_deployment(settings)
-    with ray_session():
+    with before_deploying(settings), ray_session():
         run = job.finish()
         show(run.summary())
         output.print(f"Run: {run.folder}\nReport: {run.folder / 'report.html'}")

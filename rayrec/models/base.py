@@ -199,8 +199,7 @@ class Network(Model):
 
     @cached_property
     def product(self) -> CatalogueProduct:
-        with torch.no_grad():
-            return CatalogueProduct(self.items.catalogue().detach())
+        return self.items.product()
 
     @torch.no_grad()
     def host_vectors(self) -> np.ndarray:

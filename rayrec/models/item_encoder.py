@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rayrec.data.text import UNIT
-from rayrec.models.products import linear
-from rayrec.models.tables import Table, unit
+from rayrec.models.products import MAX_PACKED_BYTES, CatalogueProduct, linear
+from rayrec.models.tables import Table, inverse_length, unit
 
 ROWS_PER_CHUNK = 100_000
 
@@ -49,6 +49,13 @@ class ItemEncoder(Table):
     def catalogue(self) -> Tensor:
         """Every item's vector, [items, d]."""
         return self._finish(self.weight, None)
+
+    @torch.no_grad()
+    def product(self) -> CatalogueProduct:
+        """A table that is too large to copy is read as it is, and the scores are scaled instead of its rows."""
+        if self.unit_length and self.projection is None and self.weight.nbytes > MAX_PACKED_BYTES:
+            return CatalogueProduct(self.weight.detach(), inverse_length(self.weight)[:, 0])
+        return CatalogueProduct(self.catalogue().detach())
 
     def from_attributes(self) -> Tensor:
         """What attributes add to every item's own row, [items, d]."""

@@ -29,12 +29,18 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 class CatalogueProduct:
     """The product of queries with every item vector, from a table that is laid out for it once."""
 
-    def __init__(self, table: Tensor) -> None:
+    def __init__(self, table: Tensor, scales: Tensor | None = None) -> None:
+        """`scales` has a factor for each row."""
+        self.scales = scales
         self.is_packed = _suits_onednn(table) and table.nbytes <= MAX_PACKED_BYTES
         self.table = torch.ops.mkldnn._reorder_linear_weight(table, USUAL_BATCH) if self.is_packed else table
 
     def __call__(self, queries: Tensor, bias: Tensor | None = None) -> Tensor:
-        return _onednn(queries.detach(), self.table, bias) if self.is_packed else F.linear(queries, self.table, bias)
+        product = _onednn if self.is_packed else F.linear
+        if self.scales is None:
+            return product(queries.detach(), self.table, bias)
+        scores = product(queries.detach(), self.table, None).mul_(self.scales)
+        return scores if bias is None else scores.add_(bias)
 
 
 class _OneDnnLinear(torch.autograd.Function):

@@ -28,10 +28,10 @@ class Table(nn.Module):
 
 def unit(vectors: Tensor) -> Tensor:
     """Vectors scaled to length 1."""
-    return _Unit.apply(vectors) if vectors.requires_grad else vectors * _inverse_length(vectors)
+    return _Unit.apply(vectors) if vectors.requires_grad else vectors * inverse_length(vectors)
 
 
-def _inverse_length(vectors: Tensor) -> Tensor:
+def inverse_length(vectors: Tensor) -> Tensor:
     return torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_(min=1e-6).reciprocal_()
 
 
@@ -40,7 +40,7 @@ class _Unit(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, vectors: Tensor) -> Tensor:
-        scale = _inverse_length(vectors)
+        scale = inverse_length(vectors)
         ctx.save_for_backward(units := vectors * scale, scale)
         return units
 

@@ -78,17 +78,23 @@ class Application:
             )
 
 
-def check_deployment(settings: Settings) -> None:
-    """Refuse now what `deploy` would refuse after a long job."""
-    application = Application.find(settings)
-    config = application.next_config(settings.serve)
-    application.protect_experiment(config)
-    require_current(next(reversed(application.history), None), config.share)
+@contextmanager
+def before_deploying(settings: Settings) -> Iterator[None]:
+    """Around a long job with `deploy=true`: refuse now what `deploy` would refuse then, and use the server's Ray."""
+    if not settings.deploy:
+        yield
+        return
+    with _beside_its_server(settings):
+        application = Application.find(settings)
+        config = application.next_config(settings.serve)
+        application.protect_experiment(config)
+        require_current(next(reversed(application.history), None), config.share)
+        yield
 
 
 def deploy(settings: Settings, path: Location) -> None:
     """On a cluster, return once healthy. A private Ray ends with this command, so there it stays until Ctrl-C."""
-    with _cluster():
+    with _beside_its_server(settings), _cluster():
         application = Application.find(settings)
         config = application.next_config(settings.serve)
         _serve(application.store, application.next_release(path, config), settings)
@@ -161,17 +167,24 @@ def _cluster() -> AbstractContextManager[None]:
     return nullcontext() if is_private() else ray_session()
 
 
+def _beside_its_server(settings: Settings) -> AbstractContextManager[None]:
+    """In the block, use the private Ray that already runs the application, unless the command names a port."""
+    return environment({} if "port" in settings.serve.model_fields_set else _private_server(settings))
+
+
 @contextmanager
 def _server(settings: Settings) -> Iterator[None]:
-    """`_cluster`, or without RAY_ADDRESS the private Ray of this machine on which the application runs."""
-    addresses = [
-        one.ray_address
-        for one in (live_replicas(ReleaseStore.of(settings)) if is_private() else [])
-        if one.host == socket.gethostname() and psutil.pid_exists(one.pid)
-        if is_loopback(one.ray_address.rpartition(":")[0])
-    ]
-    with environment({"RAY_ADDRESS": addresses[0]} if addresses else {}), _cluster():
+    with environment(_private_server(settings)), _cluster():
         yield
+
+
+def _private_server(settings: Settings) -> dict[str, str]:
+    """Without RAY_ADDRESS, one for the private Ray of this machine on which the application runs, if it does."""
+    for replica in live_replicas(ReleaseStore.of(settings)) if is_private() else []:
+        is_here = replica.host == socket.gethostname() and psutil.pid_exists(replica.pid)
+        if is_here and is_loopback(replica.ray_address.rpartition(":")[0]):
+            return {"RAY_ADDRESS": replica.ray_address}
+    return {}
 
 
 def _require_free_port(config: ServeConfig) -> None:
@@ -208,7 +221,7 @@ def _stay_while_ray_runs() -> None:
 
     from rayrec.cluster.internals import vital_process_ids
 
-    output.print(f"Ctrl-C stops it. To deploy onto it, set RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
+    output.print(f"Ctrl-C stops it. Its Ray is at RAY_ADDRESS={ray.get_runtime_context().gcs_address}")
     vital = {name: psutil.Process(pid) for name, pid in vital_process_ids().items()}
     done = threading.Event()
     threading.Thread(target=_notice_last_stop, args=(done,), daemon=True).start()  # asking a dead Ray may hang

@@ -1,39 +1,13 @@
-"""Preparing a small log in this process: the product's steps, on blocks that are a plain list."""
+"""Preparing a small log in this process, even beside a Ray head."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-
 from rayrec.config.compose import settings_from
-from rayrec.data.preparation.blocks import text_hashes
 from rayrec.data.preparation.cache import Preparation
+from rayrec.data.preparation.in_memory import ListedBlocks
 from rayrec.data.shards import PARTS
 from rayrec.storage import Location
-
-
-@dataclass(frozen=True)
-class ListedBlocks:
-    tables: list
-
-    @classmethod
-    def read(cls, log, files_before):
-        return cls([rows for index in range(len(log.sources)) for rows in log.events(index, files_before)])
-
-    def survey(self, look):
-        return (look(table) for table in self.tables if len(table))
-
-    def map(self, step):
-        return ListedBlocks(list(self.survey(step)))
-
-    def grouped(self, key, count):
-        whole = pa.concat_tables(self.tables)
-        shares = text_hashes(whole[key]) % count
-        return ListedBlocks([whole.filter(shares == share) for share in range(count)])
-
-    def union(self, other):
-        return ListedBlocks(self.tables + other.tables)
 
 
 class WithoutRay(Preparation):

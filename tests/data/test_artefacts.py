@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from rayrec.config.evaluation import EvalConfig
 from rayrec.data.context import MAX_HISTORY
+from rayrec.data.preparation.in_memory import ListedBlocks
 from rayrec.data.preparation.ranks import value_at
 from rayrec.data.sessions import ANONYMOUS, SECOND
 from rayrec.errors import InputError
 from rayrec.evaluation.results import evaluate
 from rayrec.pipeline import Pipeline
-from tests.data.prepared import ListedBlocks, contents, finding, prepare
+from tests.data.prepared import contents, finding, prepare
 from tests.logs import fitted, small_recipe
 
 START, DAY, ITEMS = 1_700_006_400, 86_400, 200  # a midnight

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from textwrap import shorten
 
-from rayrec.cluster.session import ray_session, require_shared
+from rayrec.cluster.session import is_private, ray_session, require_shared
 from rayrec.config.data import DataConfig
 from rayrec.data.demo import demo_file, demo_items_file
 from rayrec.data.forgotten import Forgotten
+from rayrec.data.preparation.in_memory import ListedBlocks
 from rayrec.data.preparation.inspection import Read
 from rayrec.data.preparation.sweep import SHARDS, SPARE_ENTRIES, remove_folder, sweep
 from rayrec.data.preparation.writing import write_shards
@@ -26,6 +27,7 @@ from rayrec.storage import Location
 logger = logging.getLogger(__name__)
 READER_VERSION = 3  # raise it whenever the same files and settings would give other shards
 EVENTS_PER_SHARD = 2_500_000
+SMALL_BYTES = 16 * 2**20  # of all the files, which even compressed hold a few million events at most
 SPLIT_ADVICE = {
     "temporal": "The log needs more sessions, or other data.valid_share and data.test_share.",
     "last_days": "Change data.test_days, or use data.split=temporal.",
@@ -71,7 +73,7 @@ class Preparation:
         return self.config.model_dump(include=filters) != config.model_dump(include=filters)
 
     def shards(self, events_per_shard: int = EVENTS_PER_SHARD) -> Shards:
-        """From the cache, which is keyed by content and settings, or else prepared on the running Ray."""
+        """From the cache, which is keyed by content and settings, or else prepared now."""
         stamps = self._stamps()
         settings = self.config.model_dump_json(exclude={"path", "test_path", "items_path"})
         contents = [[(content_digest(one.file), one.partition) for one in files] for files in self._files]
@@ -107,6 +109,9 @@ class Preparation:
 
     @contextmanager
     def _reader(self) -> Iterator[Read]:
+        if is_private() and sum(size for size, _ in self._stamps()) <= SMALL_BYTES:
+            yield ListedBlocks.read
+            return
         from rayrec.data.preparation.pipeline import RayBlocks  # a cached log is spared Ray Data's import
 
         with ray_session():
