@@ -9,7 +9,9 @@ from rayrec.cluster.session import ray_session
 from rayrec.config.compose import settings_from
 from rayrec.data.preparation.cache import Preparation
 from rayrec.storage import Location
-from rayrec.tune.search import run_trials
+from rayrec.tune.budget import Timetable
+from rayrec.tune.planner import Planner
+from rayrec.tune.search import run_plan
 from rayrec.tune.space import spaces_for
 
 OFF = [False]
@@ -66,5 +68,7 @@ def _trial(bench, model, log, change):
     settings, storage = settings_from(values), Location.of(bench.storage)
     run = Run(storage / "ablations" / f"{model} {' '.join(f'{key}={value}' for key, value in change.items())}")
     shards = Preparation.check(settings.data, storage).shards()
-    run_trials(run, spaces_for([model], settings, searched=False), shards, settings, 1)
+    timetable = Timetable(settings, shards.summary.queries, lambda: 0)
+    spaces = spaces_for([model], settings, searched=False)
+    run_plan(run, Planner(spaces, settings, timetable, 1, [model], records=run.records()), shards)
     return run.records()[0]

@@ -7,10 +7,11 @@ from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from rayrec.data.catalogue import MAX_ID_LENGTH
 from rayrec.data.context import MAX_HISTORY
 from rayrec.data.sessions import SECOND
 
-MAX_LIST, MAX_K, MAX_ID_LENGTH = 100_000, 100_000, 1024
+MAX_LIST, MAX_K = 100_000, 100_000
 MAX_ATTRIBUTES, MAX_LABELS = 32, 1000  # in one request, and in one condition
 MAX_DETAILED_K = 1000
 

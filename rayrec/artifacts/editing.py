@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import torch
 
 from rayrec.artifacts.bundle import Bundle, Manifest, checksums
-from rayrec.data.catalogue import Catalogue, Vocabulary
+from rayrec.data.catalogue import MAX_ID_LENGTH, Catalogue, Vocabulary
 from rayrec.data.forgotten import Digests
 from rayrec.devices import CPU
 from rayrec.errors import InputError
@@ -21,7 +21,7 @@ from rayrec.models.side_inputs import EarlierSessions
 from rayrec.reranking.network import Reranker
 from rayrec.storage import Location
 
-MAX_ATTRIBUTES, MAX_ID_LENGTH = 200, 1024
+MAX_ATTRIBUTES = 200
 
 
 def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:

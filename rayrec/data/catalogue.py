@@ -13,6 +13,7 @@ from rayrec.data.context import Context
 from rayrec.data.schema import Events
 from rayrec.data.sessions import DAY, UNKNOWN
 
+MAX_ID_LENGTH = 1024  # in a request, and of an added item
 MAX_IDS_IN_A_DICT = 2_000_000
 TRENDING_HALF_LIFE = 14 * DAY
 

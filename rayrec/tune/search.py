@@ -2,8 +2,6 @@
 
 import logging
 import tempfile
-import time
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +17,10 @@ from rayrec.console import console
 from rayrec.data.shards import Shards
 from rayrec.data.streaming import sampled_fold
 from rayrec.errors import Failure, InputError
-from rayrec.tune.budget import Timetable
 from rayrec.tune.planner import Planner
 from rayrec.tune.progress import Progress
 from rayrec.tune.scheduler import PruningScheduler
 from rayrec.tune.searcher import RunSearcher
-from rayrec.tune.space import Space
 from rayrec.tune.stages import RETRIES
 from rayrec.tune.trial import Trial
 
@@ -64,12 +60,6 @@ class Watchdog(tune.Stopper, tune.Callback):
         if not any(trial.status == trial.RUNNING for trial in trials):
             return False
         return not (self.has_workers and self.demand.bundle) or is_reserved(self.demand)
-
-
-def run_trials(run: Run, spaces: Mapping[str, Space], shards: Shards, settings: Settings, budget: float) -> None:
-    """A number of trials, with a clock that starts now."""
-    timetable = Timetable.resuming(settings, shards.summary.queries, records := run.records(), time.monotonic())
-    run_plan(run, Planner(spaces, settings, timetable, budget, list(spaces), records=records), shards)
 
 
 def run_plan(run: Run, planner: Planner, shards: Shards) -> None:
