@@ -1,7 +1,10 @@
 """One replica at 43,000, a million and ten million items. `large_catalogues:python` leaves HTTP out.
 
-SASRec is trained on a generated shop of each of the first two sizes. The largest has nine more copies of the million
-items, each turned by a random rotation, as if from other shops.
+No public log here is that large. So SR-IAN is trained on Diginetica, and its catalogue gains copies of itself, each
+turned by a random rotation, as if from other shops.
+
+`large_catalogues:generated` is a hard case, from Python: SASRec after one epoch on a generated shop of a million items
+with ten events each, where many lists end in items that are near by chance.
 """
 
 import json
@@ -13,8 +16,9 @@ import pyarrow as pa
 import torch
 
 import rayrec
+from benchmarks.accuracy import PROCEDURE
 from benchmarks.common import PeakMemory, prefixes_of, report
-from benchmarks.procedure import fitted, verdict_on
+from benchmarks.procedure import fitted
 from benchmarks.serving import CONNECTIONS, wrk
 from rayrec.artifacts.bundle import Bundle
 from rayrec.artifacts.releases import ReleaseStore
@@ -33,27 +37,25 @@ from rayrec.serve.app import roll_out
 from rayrec.serve.staging import stage
 from rayrec.storage import Location
 
-SMALL, MILLION, COPIES = 43_000, 1_000_000, 10
+MILLION, COPIES = 1_000_000, (24, 233)
 EVENTS_PER_ITEM, ITEMS_PER_SHELF, SHELVES_PER_AISLE, LONGEST = 10, 100, 20, 12
 
 
 def run(bench, *cases):
-    folder = bench.storage / "large"
-    for items in (SMALL, MILLION):
-        if not (folder / f"{items}.jsonl").exists():
-            _train(folder, items)
-    if not bench.quick and not (folder / f"{COPIES * MILLION}.jsonl").exists():
-        _multiply(folder)
-    bundles = sorted(
-        (one for one in folder.iterdir() if one.is_dir()), key=lambda one: one.name.split("+")[0].zfill(9) + one.name
-    )
-    if "python" in cases:
+    """Bundles are kept in the storage folder."""
+    torch.set_num_threads(1)
+    folder = bench.storage / ("large-generated" if "generated" in cases else "large")
+    if not (bodies := folder / "bodies.jsonl").exists():
+        prefixes = _save_generated(folder) if "generated" in cases else _save_copies(bench, folder)
+        bodies.write_text("\n".join(json.dumps({"items": prefix, "k": 20}) for prefix in prefixes))
+    bundles = sorted((one for one in folder.iterdir() if one.is_dir()), key=lambda one: (len(one.name), one.name))
+    if cases:
         for bundle in bundles:
-            _from_python(bundle)
+            _from_python(bundle, bodies)
         return
     with ray_session():
         for bundle in bundles:
-            _over_http(bundle, ReleaseStore(Location.of(bench.storage / "serving" / bundle.name)))
+            _over_http(bundle, bodies, ReleaseStore(Location.of(bench.storage / "serving" / bundle.name)))
 
 
 def generated(items):
@@ -83,13 +85,22 @@ def _ids(count):
     return Vocabulary(pa.array(np.arange(count)).cast(pa.large_string()))
 
 
-def _train(folder, items):
-    fold = generated(items)
-    bundle = _indexed(fitted(fold, "sasrec", {"train.epochs": 1}), fold)
-    bundle.save(Location.of(folder / str(items)))
-    replace(bundle, reranker=verdict_on(bundle, fold).reranker).save(Location.of(folder / f"{items}+reranker"))
-    bodies = (json.dumps({"items": prefix, "k": 20}) for prefix in prefixes_of(fold.held_out.histories))
-    (folder / f"{items}.jsonl").write_text("\n".join(bodies))
+def _save_generated(folder):
+    fold = generated(MILLION)
+    _indexed(fitted(fold, "sasrec", {"train.epochs": 1}), fold).save(Location.of(folder / str(MILLION)))
+    return prefixes_of(fold.held_out.histories)
+
+
+def _save_copies(bench, folder):
+    run = bench.fit("diginetica", "sr_ian", {"name": "diginetica"} | PROCEDURE)
+    small, fold = Bundle.load(Location.of(run.path) / "best"), bench.shards("diginetica").fold("test")
+    for copies in (1, *COPIES[: 1 if bench.quick else None]):
+        bundle = _indexed(_multiplied(small, copies), fold)
+        bundle.save(Location.of(folder / str(size := len(bundle.catalogue.items))))
+        if size < 2 * MILLION:
+            reranker = small.reranker.for_more_items(bundle.model, size - len(small.catalogue.items))
+            replace(bundle, reranker=reranker).save(Location.of(folder / f"{size}+reranker"))
+    return [prefix for prefix in prefixes_of(fold.held_out.at_most(5000).histories) if prefix]
 
 
 def _indexed(bundle, fold):
@@ -101,28 +112,23 @@ def _indexed(bundle, fold):
 
 
 @torch.no_grad()
-def _multiply(folder):
-    small, size = Bundle.load(Location.of(folder / str(MILLION)), exact=True), COPIES * MILLION
-    counts = {name: np.tile(getattr(small.catalogue, name), COPIES) for name in ("popularity", "trending")}
+def _multiplied(small, copies):
+    torch.manual_seed(0)
+    size = copies * len(small.catalogue.items)
+    counts = {name: np.tile(getattr(small.catalogue, name), copies) for name in ("popularity", "trending")}
     shape = replace(small.catalogue.shape, items=size)
     catalogue = replace(small.catalogue, items=_ids(size), shape=shape, attributes=Attributes.none(size), **counts)
     model, weights = small.recipe.build(shape).eval(), small.model.state_dict()
     table = weights.pop("items.weight")
     model.load_state_dict(weights, strict=False)
-    for number, copy in enumerate(model.items.weight.split(MILLION)):
+    for number, copy in enumerate(model.items.weight.split(len(table))):
         copy.copy_(table @ torch.linalg.qr(torch.randn(2 * table.shape[1:]))[0] if number else table)
     model.describe(catalogue)
-    _indexed(replace(small, catalogue=catalogue, model=model), generated(MILLION)).save(Location.of(folder / str(size)))
-    (folder / f"{size}.jsonl").write_text((folder / f"{MILLION}.jsonl").read_text())
+    return replace(small, catalogue=catalogue, model=model, reranker=None)
 
 
-def _bodies(bundle):
-    return bundle.with_name(f"{bundle.name.split('+')[0]}.jsonl")
-
-
-def _from_python(bundle):
-    torch.set_num_threads(1)
-    sessions = [json.loads(line)["items"] for line in _bodies(bundle).read_text().splitlines()[:1280]]
+def _from_python(bundle, bodies):
+    sessions = [json.loads(line)["items"] for line in bodies.read_text().splitlines()[:1280]]
     model, times = rayrec.load(bundle), {}
     model.warm_up()
     for size in (1, 64):
@@ -141,12 +147,12 @@ def _from_python(bundle):
     report(bundle=bundle.name, **times, share_of_exact_lists=float(same))
 
 
-def _over_http(bundle, store):
+def _over_http(bundle, bodies, store):
     release = stage(store, str(bundle), ServeConfig(max_replicas=1))
     with PeakMemory() as watched:
         roll_out(store, release)
-        wrk(_bodies(bundle), CONNECTIONS, seconds=3)
-        full, lone = wrk(_bodies(bundle), CONNECTIONS, seconds=6), wrk(_bodies(bundle), 1, seconds=4)
+        wrk(bodies, CONNECTIONS, seconds=3)
+        full, lone = wrk(bodies, CONNECTIONS, seconds=6), wrk(bodies, 1, seconds=4)
     report(
         bundle=bundle.name,
         rps=full["rps"],

@@ -14,7 +14,7 @@ from rayrec.retrieval.filters import Filter, Pairs, seen_items
 from rayrec.retrieval.index import Index
 from rayrec.retrieval.selection import top_k
 
-POOL, TRUSTED = 192, 96  # the rough scores have found the pool's best half, and may have missed some of the rest
+TRUSTED = 96  # the rough scores have found this many of a pool's best, and may have missed some of the rest
 MAX_SCORED = 10_000  # a filter that allows no more has all its items scored
 ITEMS_PER_CHUNK = 200_000
 
@@ -42,9 +42,10 @@ class ApproximateRetriever:
 
         def search(row: int, among: np.ndarray, count: int) -> np.ndarray:
             widening = len(among) / np.count_nonzero(among) * max(count / TRUSTED, 1)
-            return self.index.search(vectors[row : row + 1], bias_weight, max(2 * count, POOL), widening, among)[0]
+            size = max(2 * count, self.index.pool)
+            return self.index.search(vectors[row : row + 1], bias_weight, size, widening, among)[0]
 
-        pool = self.index.search(vectors, bias_weight, POOL)
+        pool = self.index.search(vectors, bias_weight, self.index.pool)
         return PooledRetrieval(pool, score, len(self.trend), search, rescore, self.is_cold)
 
     def trending(self, rows: int) -> "PooledRetrieval":
@@ -54,7 +55,7 @@ class ApproximateRetriever:
 
     @cached_property
     def _most_trending(self) -> np.ndarray:
-        return top_k(torch.tensor(self.trend)[None], POOL)[0].numpy()
+        return top_k(torch.tensor(self.trend)[None], TRUSTED)[0].numpy()
 
 
 class PooledRetrieval:

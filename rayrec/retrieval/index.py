@@ -12,6 +12,7 @@ from rayrec.models.base import Network
 CELLS_PER_ROOT = 2  # there are this many cells for each square root of the catalogue's size
 ITEMS_PER_CELL_TO_LEARN, ROUNDS = 48, 8
 ITEMS_PER_CHUNK = 200_000
+POOL, ITEMS_READ_FOR_POOL = 192, 60_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Index:
     @property
     def cell_count(self) -> int:
         return self.cells.nlist
+
+    @property
+    def pool(self) -> int:
+        """How many items to propose. The more are read, the more of them get a high rough score by chance."""
+        read = self.cells.ntotal * self.probes / self.cell_count
+        return int(POOL * max(read / ITEMS_READ_FOR_POOL, 1) ** 0.5)
 
     def search(
         self, queries: np.ndarray, bias_weight: float, count: int, widening: float = 1, among: np.ndarray | None = None
