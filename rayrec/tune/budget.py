@@ -22,6 +22,8 @@ STEPS_S = 15  # the command's imports, starting three tasks, writing the report 
 RERANKER_S, RERANKER_S_PER_QUERY = 1.5, 3e-4  # training one
 TEST_PASSES = 5  # two stages and two baselines, with their lists
 MAX_FINALISTS, FINALISTS_SHARE = 4, 0.15  # of the budget
+FIRST_TRIAL_SHARE = 0.3  # of the time left. Refitting takes a little longer, and reranking and testing as long again
+OVERRUN_SHARE = 0.1  # of the budget, which a better choice of the winner is worth
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,14 @@ class Timetable:
         finalists = self.finalists(leaders, FINALISTS_SHARE * self.limit) * self.finalist_s(leaders[0])
         winner = max(self._winner_s(epoch_s, epochs, leaders[0]), self.winner_s(leaders))
         return more_s + finalists + winner <= self.left
+
+    def trial_limit_s(self, leaders: Sequence[Record]) -> float:
+        """Until a trial has been timed, none is known to fit. So those end after as many epochs as do."""
+        return math.inf if leaders else FIRST_TRIAL_SHARE * self.left
+
+    def can_spare(self, seconds: float, leaders: Sequence[Record]) -> bool:
+        """For a step that only improves the choice of the winner."""
+        return seconds + self.winner_s(leaders) <= self.left + OVERRUN_SHARE * self.limit
 
     def finalists(self, leaders: Sequence[Record], seconds: float) -> int:
         """How many can be compared in that time."""

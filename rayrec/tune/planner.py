@@ -75,6 +75,8 @@ class Planner:
         leader = self._leading_network()
         if leader is None or not self._owes_a_twin():
             return None
+        if not self.timetable.can_spare(leader.seconds, leaders(self.records)):
+            return None
         return Record(number=self._number, model=leader.model, point=twin_point(leader.point), origin="twin")
 
     def has_time_for(self, epochs_left: int, epoch_s: float, epochs: int) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ray.tune.search import Searcher
 
-from rayrec.artifacts.run import Record, Run
+from rayrec.artifacts.run import Record, Run, leaders
 from rayrec.errors import Failure, InputError
 from rayrec.tune.planner import Planner
 from rayrec.tune.trial import Report
@@ -40,7 +40,8 @@ class RunSearcher(Searcher):
         self.running[trial_id] = record
         self.records.append(record)
         recipe = self.planner.spaces[record.model].recipe(record.point)
-        return {"name": record.name, "model": record.model, "values": recipe.values()}
+        limit_s = self.planner.timetable.trial_limit_s(leaders(self.records))
+        return {"name": record.name, "model": record.model, "values": recipe.values(), "limit_s": limit_s}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         record, report = self.running[trial_id], Report.of(result)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -93,21 +94,24 @@ class Trial(tune.Trainable):
 
     def _reports(self, config: dict[str, Any]) -> Generator[Report, None, None]:
         settings, recipe = self.settings, Recipe.of(config["model"], config["values"], self.settings.seed)
-        folder = self.scratch / config["name"]
+        folder, limit_s = self.scratch / config["name"], config["limit_s"]
         if settings.resources.workers:
-            work = partial(_on_shared_fold, recipe, ray.put(self.fold), folder)
+            work = partial(_on_shared_fold, recipe, ray.put(self.fold), folder, limit_s)
             yield from on_team(work, self.demand, settings, self.shards, "valid")
         else:
             worker = Worker(claim_device(self.demand.cpus, settings.resources.device), settings)
-            yield from epochs(recipe, self.fold, folder, worker)
+            yield from epochs(recipe, self.fold, folder, worker, limit_s)
 
 
-def _on_shared_fold(recipe: Recipe, fold: Any, folder: Location, worker: Worker) -> Iterator[Report]:
-    return epochs(recipe, ray.get(fold), folder, worker)
+def _on_shared_fold(recipe: Recipe, fold: Any, folder: Location, limit_s: float, worker: Worker) -> Iterator[Report]:
+    return epochs(recipe, ray.get(fold), folder, worker, limit_s)
 
 
-def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iterator[Report]:
-    """A report after each epoch, continuing from any checkpoint in `folder`. The bundle is there before the last."""
+def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker, limit_s: float = math.inf) -> Iterator[Report]:
+    """A report after each epoch, continuing from any checkpoint in `folder`. The bundle is there before the last.
+
+    No epoch but the first begins if it should end after `limit_s`.
+    """
     require_visible(folder.parent / "searching")
     metric, exclude_seen = worker.settings.search.metric, worker.settings.eval.exclude_seen
     cap, rule = worker.settings.search.max_answer_ms, Filter(exclude_seen)
@@ -115,7 +119,8 @@ def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iter
     bundle = Bundle(recipe, fold.catalogue, fitting.model, exclude_seen=exclude_seen)
     checkpoint = Checkpoint(folder, (recipe, worker.settings.resources.workers), writes=worker.leads)
     curve, best_valid, best_weights = checkpoint.restore(fitting.trainer) or ([], {}, {})
-    for model in fitting:
+    started = time.monotonic()
+    for done, model in enumerate(fitting, start=1):
         if cap and not curve and (took := worker.broadcast(answer_ms(bundle.pipeline, fold.held_out, rule))) > cap:
             yield Report(error=f"An answer takes {took:.2f} ms, over search.max_answer_ms={cap:g}.")
             return
@@ -127,7 +132,8 @@ def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker) -> Iter
             best_valid, best_weights = valid, copy.deepcopy(model.state_dict())
         curve = [*curve, valid[metric]]
         epochs_since_best = len(curve) - 1 - curve.index(max(curve))
-        finished = len(curve) == recipe.epochs or epochs_since_best == recipe.train.patience
+        is_late = worker.broadcast((time.monotonic() - started) * (done + 1) / done > limit_s)
+        finished = len(curve) == recipe.epochs or epochs_since_best == recipe.train.patience or is_late
         if not finished:
             checkpoint.save(fitting.trainer, (curve, best_valid, best_weights))
         elif worker.leads:

@@ -64,7 +64,8 @@ def choose(run: Run, records: list[Record], shards: Shards, timetable: Timetable
     if "choice" in summary and summary["choice"]["among"] == choice.among:
         return Choice(**summary["choice"])
     is_tested = "choice" not in summary and summary.get("trial") == choice.winner  # by a release with no finalists
-    if not is_tested and len(among) > (0 if settings.search.max_answer_ms else 1):
+    is_open = len(among) > 1 and timetable.can_spare(2 * timetable.finalist_s(among[0]), among)
+    if not is_tested and (is_open or settings.search.max_answer_ms):
         count = timetable.finalists(among, timetable.left - timetable.winner_s(among))
         logger.info(
             "Comparing %s as they would be served%s.", ", ".join(choice.among[:count]), timetable.what_is_left()

@@ -83,8 +83,8 @@ def test_the_same_command_resumes_and_a_changed_one_is_refused(finished, shop, t
 
 @pytest.mark.slow
 def test_a_time_budget_ends_the_search_with_a_result(shop):
-    summary = rayrec.search(shop, "fpmc", SMALL | {"search.time_budget_s": 0.001}).summary
-    assert (summary["status"], summary["trials"]["completed"]) == ("finished", 1)
+    summary = rayrec.search(shop, "fpmc", SMALL | {"search.time_budget_s": 0.001, "train.epochs": 50}).summary
+    assert (summary["status"], summary["trials"]["completed"], summary["epochs"]) == ("finished", 1, 1)
 
 
 def test_if_all_trials_fail_the_first_cause_is_shown(shop):

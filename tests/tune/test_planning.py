@@ -138,6 +138,12 @@ def test_a_trial_that_would_overrun_the_time_is_stopped():
     assert [Pruner(planner).stops(record, 2, 0.5, seconds) for seconds in (4, 60)] == [False, True]
 
 
+@pytest.mark.parametrize(("limit", "trials"), [(20, 1), (200, 2)])
+def test_the_trial_without_attributes_needs_time_to_spare(limit, trials):
+    planner = planner_of("gru4rec", {"search.time_budget_s": limit}, 1, required=["gru4rec"], compares_attributes=True)
+    assert len(finish(planner, lambda recipe: 0.3)) == trials
+
+
 @pytest.mark.parametrize("helps", [True, False])
 @pytest.mark.parametrize("trials", [1, 6])
 def test_the_leading_network_is_tried_without_attributes_too(trials, helps):
