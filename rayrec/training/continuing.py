@@ -44,10 +44,11 @@ def continued(
     model.describe(catalogue)
     model.observe(sessions)
     if isinstance(model, Network):
-        items = former.catalogue.items.encode(catalogue.items.ids)
-        items[former.catalogue.popularity[items] == 0] = -1  # a cold item's row is zero, which no gradient can leave
+        listed = former.catalogue.items.encode(catalogue.items.ids)
+        # A cold item's row is zero, which no gradient can leave.
+        items = np.where(former.catalogue.popularity[listed] == 0, -1, listed)
         users = former.catalogue.users.encode(catalogue.users.ids)
-        _inherit(model, former.model, torch.from_numpy(items).long(), torch.from_numpy(users).long())
+        _inherit(model, former.model, *(torch.from_numpy(places).long() for places in (items, users, listed)))
         model.items.begin_training(catalogue.popularity == 0, model.config.id_dropout)
         chosen = _new_and_replayed(sessions, since, model.config.max_length, recipe.seed)
         if len(chosen.targets()):
@@ -59,7 +60,7 @@ def continued(
 
 
 @torch.no_grad()
-def _inherit(model: Network, former: Model, items: torch.Tensor, users: torch.Tensor) -> None:
+def _inherit(model: Network, former: Model, items: torch.Tensor, users: torch.Tensor, listed: torch.Tensor) -> None:
     assert isinstance(former, Network)
     places = model.rows_in(former, items, users)
     for name, weight in model.named_parameters():
@@ -70,22 +71,22 @@ def _inherit(model: Network, former: Model, items: torch.Tensor, users: torch.Te
         elif weight is not model.items.projection:
             weight.copy_(learned)
     if model.items.projection is not None:
-        _inherit_projection(model.items, former.items, items)
+        _inherit_projection(model.items, former.items, items, listed)
 
 
-def _inherit_projection(encoder: ItemEncoder, former: ItemEncoder, items: torch.Tensor) -> None:
+def _inherit_projection(encoder: ItemEncoder, former: ItemEncoder, items: torch.Tensor, listed: torch.Tensor) -> None:
     """Each log's attribute vectors have axes of their own, so the projection is fitted to do what the former did.
 
-    An item's own row takes up the difference, and its vector stays exactly as it was.
+    An item's own row takes up the difference, and its vector stays exactly as it was. `items` has the former places of
+    those with a learned row, and `listed` those of the cold ones too.
     """
     assert encoder.projection is not None
-    known = torch.nonzero(items >= 0)[:, 0]
-    wanted = former.from_attributes().cpu()[items[known]]
-    some = torch.randperm(len(known))[:MAX_FITTED_ITEMS]
-    inputs = encoder.attributes[known[some]].double() / UNIT
+    known, shared = torch.nonzero(items >= 0)[:, 0], torch.nonzero(listed >= 0)[:, 0]
+    wanted, some = former.from_attributes().cpu()[listed], shared[torch.randperm(len(shared))[:MAX_FITTED_ITEMS]]
+    inputs = encoder.attributes[some].double() / UNIT
     ridge = 1e-2 * torch.eye(inputs.shape[1])
     encoder.projection.copy_(torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ wanted[some].double()).T)
-    encoder.weight[known] += wanted - encoder.from_attributes()[known]
+    encoder.weight[known] += (wanted - encoder.from_attributes())[known]
     encoder.weight[(items < 0) & encoder.attributes.any(1)] = 0
 
 

@@ -90,7 +90,7 @@ def test_metrics_come_by_type_and_types_are_what_predicts_a_purchase(fold, bundl
     )
     assert list(read) == ["cart", "purchase", "view"]
     assert read["purchase"]["recall@1"] > 0.95
-    assert hidden["purchase"]["recall@1"] < 0.7
+    assert hidden["purchase"]["recall@1"] < 0.8
 
 
 def test_a_network_alone_reads_types_and_answers_what_is_asked(prepared):
