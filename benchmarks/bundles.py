@@ -2,16 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
-
 from benchmarks.accuracy import PROCEDURE
 from benchmarks.common import prefixes_of
 from rayrec.artifacts.bundle import Bundle
 from rayrec.config.settings import Settings
-from rayrec.data.attributes import Attributes
-from rayrec.data.catalogue import Catalogue, Shape, Vocabulary
-from rayrec.data.context import Context
 from rayrec.models import PAPERS
 from rayrec.storage import Location
 from rayrec.tune.space import Space
@@ -25,21 +19,6 @@ def diginetica_bundles(bench):
     bundles = {"sr_ian": replace(trained, reranker=None), "sr_ian+reranker": trained}
     bundles |= {name: _untrained(name, fold.catalogue) for name in ([] if bench.quick else PAPERS) if name != "sr_ian"}
     prefixes = prefixes_of(fold.held_out.at_most(5000).histories, fold.catalogue.items.decode)
-    if not bench.quick:
-        ids = Vocabulary(pa.array(np.arange(10**6).astype(str)))
-        bundles["sr_ian, a million items"] = _untrained(
-            "sr_ian",
-            Catalogue(
-                ids,
-                fold.catalogue.users,
-                np.ones(10**6),
-                Shape(10**6),
-                0,
-                Context(),
-                Attributes.none(10**6),
-                np.ones(10**6),
-            ),
-        )
     for name, bundle in bundles.items():
         bundle.save(Location.of(bench.storage / "timed" / name))
     return {name: bench.storage / "timed" / name for name in bundles}, [prefix for prefix in prefixes if prefix]
