@@ -16,7 +16,8 @@ def main(options: Namespace) -> None:
         output.print(f"Up to date: the current model has learned all of {log}.")
     else:
         if scores := ", ".join(f"{name} {score:.2%}" for name, score in live.scores.items()):
-            output.print(f"Held-out {settings.search.metric} of the model alone: {scores}")
+            output.print(f"Held-out {settings.search.metric} of the model alone: {scores}.")
+            output.print("Only a loss beyond chance would count against the new model.")
         stages = "with" if live.is_reranked else "without"
         output.print(f"Live: {run.folder / 'live'}, version {live.version}, {live.how}, {stages} a reranker")
     if settings.deploy:

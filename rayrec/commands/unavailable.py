@@ -31,4 +31,4 @@ def main(options: Namespace) -> None:
         among = "were on the list" if options.remove else "match the model's items"
         others = f" Not so: {', '.join(change.unmatched):.200}" if change.unmatched else ""
         print(f"{change.matched:,} of {change.matched + len(change.unmatched):,} ids {among}.{others}")
-    print(f"{change.listed:,} items are unavailable. Replicas that use {store.folder} follow within seconds.")
+    print(f"Unavailable items: {change.listed:,}. Replicas that use {store.folder} follow within seconds.")

@@ -210,7 +210,7 @@ def _serve(store: ReleaseStore, release: Release, settings: Settings) -> None:
             others = f"{experiment.current.model} {experiment.current.version}"
             output.print(f"It answers {experiment.share * 100:g}% of the users, and {others} the others.")
         output.print(f"Console: {address}/console")
-        output.print(f"Releases and {len(store.unavailable()):,} unavailable items are kept in {store.folder}")
+        output.print(f"Releases and the unavailable items ({len(store.unavailable()):,}) are kept in {store.folder}")
         if is_private():
             _stay_while_ray_runs()
 
