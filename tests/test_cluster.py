@@ -102,6 +102,8 @@ def test_the_head_script_and_the_serve_config_serve_a_run_follow_it_and_roll_bac
     run = Run(Location.of(shutil.copytree(finished.path, tmp_path / "rayrec-runs" / "shop")))
     (tmp_path / "config.yaml").write_text((ROOT / "serve" / "config.yaml").read_text().replace("8000", str(port)))
     user = {"HOME": str(tmp_path), "RAY_ADDRESS": None, "RAY_SERVE_HAPROXY_METRICS_PORT": str(free_port())}
+    # Ray notes the newest head in this folder, and would send the shared head's later jobs to that one.
+    user["RAY_TMPDIR"] = f"{os.environ['RAY_TMPDIR']}/2"
     ports = [f"--port={address}", f"--dashboard-port={dashboard}", "--dashboard-agent-listen-port=0"]
     with background([ROOT / "cluster" / "head.sh", *ports], **user):
         deploy = [
