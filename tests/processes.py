@@ -16,6 +16,8 @@ import psutil
 RAY = str(Path(sys.executable).with_name("ray"))
 # Between Ray's own ranges, and below the system's, from which any new connection could take a port before we bind it.
 PORTS = iter(range(21000 + 2000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]), 30000))
+# Stopped replicas drain for half a minute by default, which only makes tests wait.
+QUICK_DRAIN = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3"}
 
 
 def free_port():
@@ -88,10 +90,8 @@ def _starting_head(**changes):
         "--min-worker-port=0",
         "--max-worker-port=0",
     ]
-    # Stopped replicas drain for half a minute by default, which only makes tests wait.
-    quick_drain = {"RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3"}
     arguments = [RAY, "start", "--head", "--block", "--num-cpus=2", *ports]
-    changes = {"RAY_ADDRESS": None, "PYTHONUNBUFFERED": "1"} | quick_drain | changes
+    changes = {"RAY_ADDRESS": None, "PYTHONUNBUFFERED": "1"} | QUICK_DRAIN | changes
     with tempfile.NamedTemporaryFile() as log, background(arguments, stdout=log, **changes) as process:
         wait_for(lambda: process.poll() is not None or "Ray runtime started" in Path(log.name).read_text())
         if process.poll() is not None:

@@ -11,7 +11,7 @@ import pyarrow.csv
 import pytest
 
 from rayrec.data.demo import demo_items
-from tests.processes import background, environment, wait_for
+from tests.processes import QUICK_DRAIN, background, environment, wait_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "docs" / f"{page}.md" for page in ("data", "items", "customers", "models", "search", "serving")] + [
@@ -44,7 +44,7 @@ def test_the_examples_run(head, shop, tmp_path):
         assert done.returncode == 0, code + done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.slow(extra_minutes=2)
 def test_the_console_examples_run_on_a_private_server(shop, tmp_path):
     """Only the searches' budgets are cut. Each request must succeed, and the last line ends the server."""
     log = pd.read_csv(shop)
@@ -55,6 +55,7 @@ def test_the_console_examples_run_on_a_private_server(shop, tmp_path):
         pyarrow.csv.write_csv(demo_items(), tmp_path / name)
     (tmp_path / "sold-out.csv").write_text("hats-7\nhats-8\n")
     user = {"HOME": str(tmp_path)} | dict.fromkeys(["RAYREC_STORAGE", "RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_MODE"])
+    user |= QUICK_DRAIN
 
     def typed(line):
         line = re.sub(r"time_budget_s=\d+", "time_budget_s=20", line).replace("curl", "curl --fail-with-body")

@@ -116,7 +116,8 @@ def test_training_and_refreshing_go_on_beside_an_actor_that_holds_half_a_cpu(sho
 
 
 def test_two_workers_train_one_model(shop):
-    settings = {"model.dim": 32, "train.epochs": 3}
+    # With less validation, whether the reranker is kept would be a matter of chance.
+    settings = {"model.dim": 32, "train.epochs": 3, "data.valid_share": 0.4}
     alone, team = (
         rayrec.fit(shop, "pg_dsasr", settings | workers) for workers in ({}, {"resources.workers": 2, "name": "team"})
     )
