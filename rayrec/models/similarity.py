@@ -9,7 +9,7 @@ from torch import Tensor
 from rayrec.data.batch import Batch
 from rayrec.data.sessions import Histories
 from rayrec.models.base import Model, Network, QueryVectors, Scores
-from rayrec.models.tables import unit
+from rayrec.models.tables import inverse_length, unit
 
 MAX_ITEMS = 100
 
@@ -37,4 +37,4 @@ class Similarity(Model):
 
     @cached_property
     def _inverse_lengths(self) -> Tensor:
-        return self.network.items.catalogue().norm(dim=1).clamp(min=1e-6).reciprocal()
+        return inverse_length(self.network.items.catalogue().detach())[:, 0]

@@ -11,12 +11,11 @@ from rayrec.data.sessions import Histories
 from rayrec.models.base import Network
 from rayrec.models.similarity import Similarity
 from rayrec.retrieval.filters import Filter, Pairs, seen_items
-from rayrec.retrieval.index import Index
+from rayrec.retrieval.index import ITEMS_PER_CHUNK, Index
 from rayrec.retrieval.selection import top_k
 
 TRUSTED = 96  # the rough scores have found this many of a pool's best, and may have missed some of the rest
 MAX_SCORED = 10_000  # a filter that allows no more has all its items scored
-ITEMS_PER_CHUNK = 200_000
 
 Score = Callable[[slice, np.ndarray], np.ndarray]  # of some rows' queries with their items [rows, C]
 Search = Callable[[int, np.ndarray, int], np.ndarray]  # from a row, the allowed items' marks and a count, to a pool
