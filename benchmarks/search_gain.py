@@ -1,4 +1,4 @@
-"""`tune all` with one time budget, beside `train sr_ian`, on the test. `search_gain:LOG:SECONDS` is one case."""
+"""`tune all` with one time budget, beside `train sr_ian`, on the test. `search_gain:SECONDS:LOG` is one case."""
 
 import time
 
@@ -6,17 +6,29 @@ import rayrec
 from benchmarks.common import report
 from rayrec.cluster.session import ray_session
 
-LOGS = ["eshop_clothing_2008", "yoochoose_100k", "retailrocket_events", "online_retail", "amazon_beauty", "yelp"]
+LOGS = [
+    "eshop_clothing_2008",
+    "yoochoose_100k",
+    "retailrocket_events",
+    "taobao_events",
+    "online_retail",
+    "amazon_beauty",
+]
+SHOWN = ("recall@20", "mrr@20")
 
 
-def run(bench, log=None, seconds=600):
+def run(bench, seconds=300, *logs):
     with ray_session():
-        for name in [log] if log else LOGS[: 1 if bench.quick else None]:
-            values, began = bench.values(name) | {"search.time_budget_s": seconds}, time.monotonic()
+        for log in logs or LOGS[: 1 if bench.quick else None]:
+            values, began = bench.values(log) | {"search.time_budget_s": seconds}, time.monotonic()
             found = rayrec.search(values.pop("data.path"), "all", values).summary
-            took, default = time.monotonic() - began, bench.fit(name, "sr_ian", {}).summary
-            ours, theirs = found["test"]["mrr@20"], default["test"]["mrr@20"]
-            report(
-                log=name, seconds=took, trials=found["trials"], winner=found["trial"], searched=ours, sr_ian=theirs,
-                margin=found["test"]["margin"]["mrr@20"], gain=ours / theirs - 1,
-            )  # fmt: skip
+            report(log=log, seconds=time.monotonic() - began, trials=found["trials"], **_figures(found))
+            report(log=log, finalists=found["choice"]["finalists"])
+            default = bench.fit(log, "sr_ian", {}).summary
+            report(log=log, gain=found["test"]["mrr@20"] / default["test"]["mrr@20"] - 1, **_figures(default))
+
+
+def _figures(summary):
+    test = summary["test"]
+    figures = {metric: f"{100 * test[metric]:.2f}±{100 * test['margin'][metric]:.2f}" for metric in SHOWN}
+    return {"trial": summary["trial"]} | figures

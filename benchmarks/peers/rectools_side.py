@@ -79,8 +79,10 @@ def accuracy(window, loss, name):
         lists = model.recommend(targets["user_id"], known, k=10, filter_viewed=True, context=context)
         return float((1 / np.log2(lists.merge(targets, on=["user_id", "item_id"])["rank"] + 1)).sum() / len(targets))
 
+    def trainer():
+        return Trainer(accelerator="cpu", **QUIET)
+
     shape = {"n_factors": 64, "n_heads": 2, "n_blocks": 2, "session_max_len": window}
-    trainer = partial(Trainer, accelerator="cpu", **QUIET)
     model = MODELS[name](**shape, loss=loss, n_negatives=256, batch_size=32, lr=3e-3, get_trainer_func=trainer)
     train, looks, seconds = Dataset.construct(log[from_end > 1]), [], 0
     while not looks or len(looks) - 1 - np.argmax([look["valid"] for look in looks]) < PATIENCE:

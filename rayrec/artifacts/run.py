@@ -29,11 +29,13 @@ class Record(BaseModel):
     state: Literal["running", "completed", "pruned", "failed"] = "running"
     curve: list[float] = []  # the search metric after each epoch
     valid: dict[str, Any] = {}  # all metrics at the best epoch
+    served: float | None = None  # the search metric at the best epoch, with a reranker if that gains
     error: str | None = None
     node: str | None = None
     device: str | None = None
     seconds: float = 0  # spent training and evaluating
     valid_s: float = 0  # of one evaluation
+    served_s: float = 0  # of `seconds`, spent on `served`
     elapsed: float = 0  # on the search's clock, when the trial ended
 
     @property
@@ -42,15 +44,15 @@ class Record(BaseModel):
 
     @property
     def score(self) -> float:
-        return max(self.curve, default=0.0)
+        return max(self.curve, default=0.0) if self.served is None else self.served
 
     @property
     def best_epoch(self) -> int:
-        return self.curve.index(self.score) + 1
+        return self.curve.index(max(self.curve)) + 1
 
     @property
     def epoch_s(self) -> float:
-        return self.seconds / max(len(self.curve), 1)
+        return (self.seconds - self.served_s) / max(len(self.curve), 1)
 
 
 def leaders(records: list[Record]) -> list[Record]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rayrec.config import plugins
 from rayrec.errors import InputError, unknown
-from rayrec.models.base import Model
+from rayrec.models.base import Model, Network
 from rayrec.models.baselines.bert4rec import BERT4Rec
 from rayrec.models.baselines.caser import Caser
 from rayrec.models.baselines.counting import ItemKNN, Popular, Recent, SessionKNN
@@ -122,6 +122,10 @@ def model_class(name: str) -> type[Model]:
     if not has_model(name):
         raise unknown("model", name, MODELS)
     return MODELS[name]
+
+
+def is_network(name: str) -> bool:
+    return issubclass(model_class(name), Network)
 
 
 def model_names(selection: str) -> list[str]:

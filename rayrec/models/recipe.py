@@ -7,8 +7,8 @@ from typing import Any
 from rayrec.config.base import Config
 from rayrec.config.training import TrainConfig
 from rayrec.data.catalogue import Shape
-from rayrec.models import model_class
-from rayrec.models.base import Model, Network
+from rayrec.models import is_network, model_class
+from rayrec.models.base import Model
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Recipe:
 
     @property
     def epochs(self) -> int:
-        return self.train.epochs if issubclass(model_class(self.name), Network) else 1
+        return self.train.epochs if is_network(self.name) else 1
 
     def build(self, shape: Shape) -> Model:
         return model_class(self.name)(self.model, shape)

@@ -14,6 +14,7 @@ from rayrec.artifacts.run import Record
 from rayrec.config.settings import Settings
 from rayrec.data.shards import Part
 from rayrec.evaluation.cross_fitting import MAX_LEARNED
+from rayrec.models import is_network
 from rayrec.training.continuing import EPOCHS as CATCH_UP_EPOCHS
 
 # How a trial's time grows with a setting, as an exponent.
@@ -99,12 +100,14 @@ class Timetable:
 
 
 def epoch_seconds(name: str, point: Mapping[str, Any], records: Sequence[Record]) -> float:
-    """What an epoch and its validation should take, by the same model's newest trials, or else by any model's."""
+    """What an epoch and its validation should take, by the same model's newest trials, or else by its kind's."""
 
     def scaled(record: Record) -> float:
         known = GROWTH.keys() & point.keys() & record.point.keys()
         return record.epoch_s * math.prod((point[key] / record.point[key]) ** GROWTH[key] for key in known)
 
     timed = [record for record in records if record.curve]
-    alike = [record for record in timed if record.model == name] or timed
-    return statistics.median(map(scaled, alike[-5:])) if alike else 0.0
+    kindred = [record for record in timed if is_network(record.model) == is_network(name)]
+    if alike := [record for record in timed if record.model == name] or kindred:
+        return statistics.median(map(scaled, alike[-5:]))
+    return 2 * max((record.valid_s for record in timed), default=0)

@@ -61,7 +61,7 @@ def learning_curves(records: Sequence[Record], metric: str) -> Figure:
         for record in records
     ]
     return _figure(
-        "Learning curves; pruned trials are faint",
+        "Learning curves, before reranking; pruned trials are faint",
         traces,
         {"title": {"text": "epoch", "standoff": 4}, "dtick": max(longest // 10, 1)},
         metric,
@@ -82,7 +82,7 @@ def parameters(model: str, space: Space, records: Sequence[Record], metric: str)
     if len(own) < MIN_TRIALS_FOR_IMPORTANCE:
         return figures
     # Every trial has a first epoch, so that is the one score on which pruned and completed trials compare.
-    first_epochs = [record.model_copy(update={"state": "completed", "curve": record.curve[:1]}) for record in own]
+    first_epochs = [record.model_copy(update={"state": "completed", "served": record.curve[0]}) for record in own]
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
     importance = optuna.importance.get_param_importances(study_of(model, space, first_epochs), evaluator=evaluator)
     style = {"type": "bar", "orientation": "h", "marker": {"color": colour}, "showlegend": False}

@@ -11,14 +11,13 @@ from optuna.trial import TrialState
 
 from rayrec.artifacts.run import Record, leaders, twin_of, twin_point
 from rayrec.config.settings import Settings
-from rayrec.models import model_class
-from rayrec.models.base import Network
+from rayrec.models import is_network
 from rayrec.tune.budget import Timetable, epoch_seconds
 from rayrec.tune.priors import SHARED
 from rayrec.tune.ranges import neighbour
 from rayrec.tune.space import Point, Space, is_valid
 
-OPENING = 4  # models that are tried before any is tuned
+OPENING = 5  # models that are tried before any is tuned
 OPENING_SHARE = 0.3  # of the budget spent so far, which may go to models' first trials
 OPTIMISM = 0.06  # the gain, as a share of the best score, that a model with one trial is trusted to have left
 TPE_FROM = 8  # of a model's trials. With fewer, TPE draws almost at random
@@ -79,11 +78,19 @@ class Planner:
             return None
         return Record(number=self._number, model=leader.model, point=twin_point(leader.point), origin="twin")
 
+    @property
+    def judges_as_served(self) -> bool:
+        """The network that is best alone is often not the best under a reranker. All of a run's trials count alike."""
+        is_search = any(space.ranges for space in self.spaces.values())
+        are_alike = all(record.served is not None for record in self.records if record.state == "completed")
+        return self.settings.rerank.enabled and is_search and are_alike
+
     def has_time_for(self, epochs_left: int, epoch_s: float, epochs: int) -> bool:
         """For the rest of a trial, and for all that must follow it."""
         leader = self._leading_network()
         twin_s = max(leader.seconds, epochs * epoch_s) if leader and self.compares_attributes else 0
-        return self.timetable.allows(epochs_left * epoch_s + twin_s, epoch_s, epochs, leaders(self.records))
+        more_s = epochs_left * epoch_s + max((record.served_s for record in self.records[-5:]), default=0) + twin_s
+        return self.timetable.allows(more_s, epoch_s, epochs, leaders(self.records))
 
     def ranked_models(self) -> list[str]:
         """Untried models come first while they have had little of the budget, so that a short one goes to a few."""
@@ -134,7 +141,7 @@ class Planner:
 
     def _hints(self, name: str, best: Record | None) -> Iterator[tuple[str, Point]]:
         """What the leading network has gained by, and then the log's guesses that no model has tried."""
-        if not issubclass(model_class(name), Network):
+        if not is_network(name):
             return
         leader = self._leading_network()
         if leader and leader.model != name and (best is None or best.score < leader.score):
@@ -163,7 +170,7 @@ class Planner:
         return self.compares_attributes and not (leader and twin_of(leader, self.records))
 
     def _leading_network(self) -> Record | None:
-        return next((one for one in leaders(self.records) if issubclass(model_class(one.model), Network)), None)
+        return next((one for one in leaders(self.records) if is_network(one.model)), None)
 
     def _untried_seeds(self, name: str) -> list[Point]:
         return [point for point in self.spaces[name].seeds if all(point != one.point for one in self._of(name))]

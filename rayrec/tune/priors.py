@@ -17,10 +17,12 @@ SHARED = {
 }
 LONG_HISTORY, MANY_REPEATS, LARGE_LOG = 20, 0.2, 5_000_000
 DENSE = 200  # targets for each item, beyond which a network is short of training rather than of data
-FOR_SESSIONS = ["sr_ian", "clgnn", "sasrec", "hstu", "lightsans", "gru4rec", "session_knn", "esasrec", "fmlp_rec"]
+FOR_SESSIONS = ["sr_ian", "sasrec", "hstu", "clgnn", "lightsans", "gru4rec", "esasrec", "fmlp_rec"]
 # Causal networks first, which train a whole window at once. The others pay for its length again with every target.
-FOR_HISTORIES = ["hstu", "sasrec", "esasrec", "gru4rec", "fmlp_rec", "tisasrec", "session_knn", "sr_ian"]
-LAST = ["recent", "popular"]  # which every result stands beside anyway
+FOR_HISTORIES = ["hstu", "sasrec", "esasrec", "gru4rec", "fmlp_rec", "tisasrec", "sr_ian"]
+# They fit in a moment, and under a reranker they are often a network's equal.
+NEIGHBOURS = ["item_knn", "session_knn"]
+YARDSTICKS = ["recent", "popular"]  # which every result stands beside, as they are
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,8 @@ class Profile:
     def order(self, names: Sequence[str]) -> list[str]:
         """A group's models, the likeliest winners first."""
         first = list(FOR_HISTORIES if self.history > LONG_HISTORY else FOR_SESSIONS)
-        if self.repeats > MANY_REPEATS:
-            first.insert(4, "session_knn")
-        return sorted(names, key=lambda name: first.index(name) if name in first else len(first) + (name in LAST))
+        first[2:2] = reversed(NEIGHBOURS) if self.repeats > MANY_REPEATS else NEIGHBOURS
+        return sorted(names, key=lambda name: first.index(name) if name in first else len(first) + (name in YARDSTICKS))
 
     @property
     def _most_epochs(self) -> int:

@@ -13,8 +13,7 @@ import plotly.offline
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from rayrec.artifacts.run import Record, Run
-from rayrec.models import MODELS
-from rayrec.models.base import Network
+from rayrec.models import is_network
 from rayrec.tune import charts
 from rayrec.tune.planner import study_of
 from rayrec.tune.space import Space
@@ -59,7 +58,7 @@ def report_html(name: str, summary: dict[str, Any], spaces: Mapping[str, Space],
         rows=rows,
         headline=headline(summary),
         details=list(details(summary)),
-        settings=used_settings(summary, issubclass(MODELS[summary["model"]], Network)),
+        settings=used_settings(summary, is_network(summary["model"])),
         failures=[record for record in records if record.error],
         plotly=plotly.offline.get_plotlyjs(),
         accuracy=[charts.by_length(rows, metric), charts.new_and_all(rows, metric)],

@@ -41,13 +41,15 @@ class RunSearcher(Searcher):
         self.records.append(record)
         recipe = self.planner.spaces[record.model].recipe(record.point)
         limit_s = self.planner.timetable.trial_limit_s(leaders(self.records))
-        return {"name": record.name, "model": record.model, "values": recipe.values(), "limit_s": limit_s}
+        trial = {"name": record.name, "model": record.model, "values": recipe.values()}
+        return trial | {"limit_s": limit_s, "is_judged": self.planner.judges_as_served}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         record, report = self.running[trial_id], Report.of(result)
         record.curve, record.valid, record.error = report.curve, report.valid, report.error
         record.node, record.device = report.node, report.device
         record.seconds, record.valid_s = result["seconds"], report.valid_s
+        record.served, record.served_s = report.served, report.served_s
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         report = Report.of(result) if result else Report()

@@ -14,7 +14,7 @@ from rayrec.config.compose import compose_yaml
 from rayrec.config.settings import Settings
 from rayrec.config.training import TrainConfig
 from rayrec.errors import InputError, unknown
-from rayrec.models import MODELS, PLUGINS, model_class
+from rayrec.models import MODELS, PLUGINS, is_network, model_class
 from rayrec.models.base import Network
 from rayrec.models.recipe import Recipe
 from rayrec.storage import Location
@@ -39,7 +39,7 @@ class Space:
         """Pinned settings leave the search, and so do choices that they make invalid."""
         file = _file_of(name)
         own = _users_ranges(name, settings) if searched else {}
-        follows_log = searched and settings.preset != "paper" and issubclass(model_class(name), Network)
+        follows_log = searched and settings.preset != "paper" and is_network(name)
         if follows_log:
             values = Recipe.of(name, file["default"]).values()
             file["space"] = {key: widened(span, values[key]) for key, span in log.ranges().items()} | file["space"]

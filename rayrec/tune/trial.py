@@ -2,7 +2,6 @@
 
 import copy
 import json
-import math
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -19,6 +18,7 @@ from rayrec.cluster.session import require_visible
 from rayrec.config.settings import Settings
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import Failure, InputError, one_line
+from rayrec.evaluation.cross_fitting import MAX_JUDGED, as_served
 from rayrec.evaluation.latency import answer_ms
 from rayrec.evaluation.metrics import scorecard
 from rayrec.evaluation.ranks import rank_targets
@@ -28,6 +28,7 @@ from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
 from rayrec.training.checkpoints import Checkpoint
 from rayrec.training.trainer import Diverged
+from rayrec.tune.priors import YARDSTICKS
 from rayrec.tune.workers import Worker, on_team
 
 
@@ -42,6 +43,8 @@ class Report:
     device: str | None = None
     notes: list[str] = field(default_factory=list)
     valid_s: float = 0  # the time of the last evaluation
+    served: float | None = None
+    served_s: float = 0
     error: str | None = None  # which would only happen again
     ends_search: str | None = None  # the kind of error, if every trial would have it
 
@@ -94,23 +97,23 @@ class Trial(tune.Trainable):
 
     def _reports(self, config: dict[str, Any]) -> Generator[Report, None, None]:
         settings, recipe = self.settings, Recipe.of(config["model"], config["values"], self.settings.seed)
-        folder, limit_s = self.scratch / config["name"], config["limit_s"]
+        work = partial(epochs, recipe, self.scratch / config["name"], config["limit_s"], config["is_judged"])
         if settings.resources.workers:
-            work = partial(_on_shared_fold, recipe, ray.put(self.fold), folder, limit_s)
-            yield from on_team(work, self.demand, settings, self.shards, "valid")
+            shared = ray.put(self.fold)
+            yield from on_team(
+                lambda worker: work(ray.get(shared), worker), self.demand, settings, self.shards, "valid"
+            )
         else:
             worker = Worker(claim_device(self.demand.cpus, settings.resources.device), settings)
-            yield from epochs(recipe, self.fold, folder, worker, limit_s)
+            yield from work(self.fold, worker)
 
 
-def _on_shared_fold(recipe: Recipe, fold: Any, folder: Location, limit_s: float, worker: Worker) -> Iterator[Report]:
-    return epochs(recipe, ray.get(fold), folder, worker, limit_s)
-
-
-def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker, limit_s: float = math.inf) -> Iterator[Report]:
+def epochs(
+    recipe: Recipe, folder: Location, limit_s: float, is_judged: bool, fold: Fold, worker: Worker
+) -> Iterator[Report]:
     """A report after each epoch, continuing from any checkpoint in `folder`. The bundle is there before the last.
 
-    No epoch but the first begins if it should end after `limit_s`.
+    No epoch but the first begins if it should end after `limit_s`. If it `is_judged`, the last report has `served`.
     """
     require_visible(folder.parent / "searching")
     metric, exclude_seen = worker.settings.search.metric, worker.settings.eval.exclude_seen
@@ -134,9 +137,19 @@ def epochs(recipe: Recipe, fold: Fold, folder: Location, worker: Worker, limit_s
         epochs_since_best = len(curve) - 1 - curve.index(max(curve))
         is_late = worker.broadcast((time.monotonic() - started) * (done + 1) / done > limit_s)
         finished = len(curve) == recipe.epochs or epochs_since_best == recipe.train.patience or is_late
+        report = Report(curve, best_valid, finished, node_name(), model.device.type, fitting.notes(), valid_s)
         if not finished:
             checkpoint.save(fitting.trainer, (curve, best_valid, best_weights))
         elif worker.leads:
             load_weights(model, best_weights)
             bundle.save(folder)
-        yield Report(curve, best_valid, finished, node_name(), model.device.type, fitting.notes(), valid_s)
+            report = _judged(report, bundle, fold, worker.settings) if is_judged else report
+        yield report
+
+
+def _judged(report: Report, bundle: Bundle, fold: Fold, settings: Settings) -> Report:
+    if bundle.recipe.name in YARDSTICKS:
+        return replace(report, served=max(report.curve))
+    began, sample = time.monotonic(), replace(fold, held_out=fold.held_out.at_most(MAX_JUDGED))
+    served = as_served(bundle.pipeline, sample, settings).score.mean
+    return replace(report, served=served, served_s=time.monotonic() - began)

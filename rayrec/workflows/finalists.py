@@ -12,10 +12,9 @@ from rayrec.artifacts.run import Record, Run, default_trial, leaders, twin_of
 from rayrec.data.shards import Fold, Shards
 from rayrec.errors import Failure
 from rayrec.evaluation.comparison import Score
-from rayrec.evaluation.cross_fitting import cross_fitted
-from rayrec.evaluation.latency import answer_ms, answer_times_ms
-from rayrec.evaluation.metrics import gains, margin
-from rayrec.evaluation.ranks import rank_targets
+from rayrec.evaluation.cross_fitting import as_served
+from rayrec.evaluation.latency import answer_times_ms
+from rayrec.evaluation.metrics import margin
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
@@ -24,7 +23,7 @@ from rayrec.tune.stages import run_stage
 from rayrec.tune.workers import Worker
 
 logger = logging.getLogger(__name__)
-WITHIN = 0.15  # of the best score. A reranker closes gaps, but seldom a wider one
+WITHIN = 0.15  # of the best score. A paired test tells a wider gap apart, even on a small log
 CHEAPER = 0.75  # of an answer's time. A smaller difference may be the machine's noise
 
 
@@ -91,7 +90,7 @@ def compare(run: Run, records: Sequence[Record], shards: Shards, worker: Worker)
         return "", []
     fold = worker.fold(shards, "valid")
     fold = replace(fold, held_out=fold.held_out.at_most(worker.settings.eval.max_valid_queries))
-    finalists, scores, pipelines = zip(*(_as_served(run, record, fold, worker) for record in records), strict=True)
+    finalists, scores, pipelines = zip(*(_finalist(run, record, fold, worker) for record in records), strict=True)
     times = answer_times_ms(pipelines, fold.held_out, Filter(worker.settings.eval.exclude_seen))
     for one, took in zip(finalists, times, strict=True):
         one.answer_ms, stage = took, "reranked" if one.keeps_reranker else "alone"
@@ -124,23 +123,17 @@ def validated_bundle(run: Run, record: Record) -> Location:
     return folder
 
 
-def _as_served(run: Run, record: Record, fold: Fold, worker: Worker) -> tuple[Finalist, Score, Pipeline]:
-    settings, queries = worker.settings, fold.held_out
-    pipeline = Bundle.load(validated_bundle(run, record), worker.device).pipeline
-    rule = Filter(settings.eval.exclude_seen)
-    metric, cap = settings.search.metric, settings.search.max_answer_ms
-    score = Score(gains(metric, rank_targets(pipeline, queries, rule)), queries.sessions)
-    finalist = Finalist(trial=record.name, alone=score.mean)
-    if settings.rerank.enabled and (second := cross_fitted(pipeline, fold, rule, metric, settings.seed)):
-        finalist.reranked = second.score.mean
-        finalist.reranker_margin = margin(second.score.gains - score.gains, queries.sessions)
-        if score.trails(second.score) and (cap is None or answer_ms(second.pipeline, queries, rule) <= cap):
-            finalist.keeps_reranker, score, pipeline = True, second.score, second.pipeline
-    return finalist, score, pipeline
+def _finalist(run: Run, record: Record, fold: Fold, worker: Worker) -> tuple[Finalist, Score, Pipeline]:
+    served = as_served(Bundle.load(validated_bundle(run, record), worker.device).pipeline, fold, worker.settings)
+    finalist = Finalist(trial=record.name, alone=served.alone.mean, keeps_reranker=bool(served.pipeline.reranker))
+    if served.reranked:
+        finalist.reranked = served.reranked.mean
+        finalist.reranker_margin = margin(served.reranked.gains - served.alone.gains, served.alone.sessions)
+    return finalist, served.score, served.pipeline
 
 
 def gain_over_defaults(choice: Choice, records: list[Record]) -> dict[str, object] | None:
-    """On validation, which also chose the winner. Both are as served if both were finalists, and otherwise alone."""
+    """On validation, which also chose the winner. Unless both were finalists, these are the search's own scores."""
     if (default := default_trial(records)) is None or len(records) == 1:
         return None
     winner = next(record for record in records if record.name == choice.winner)
@@ -152,5 +145,5 @@ def gain_over_defaults(choice: Choice, records: list[Record]) -> dict[str, objec
         "winner": high,
         "gain": high - low,
         "margin": before.margin if before else None,
-        "as_served": before is not None,
+        "as_served": before is not None or default.served is not None,
     }

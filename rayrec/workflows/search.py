@@ -15,8 +15,7 @@ from rayrec.data.preparation.cache import Preparation
 from rayrec.data.shards import Shards
 from rayrec.data.streaming import sampled_fold
 from rayrec.errors import Failure, InputError
-from rayrec.models import PLUGINS, model_class, model_names, required_names
-from rayrec.models.base import Network
+from rayrec.models import PLUGINS, is_network, model_names, required_names
 from rayrec.storage import Location
 from rayrec.tune.identity import resumed, run_for, with_format_1_reading
 from rayrec.tune.priors import Profile
@@ -136,7 +135,7 @@ class Search:
         timetable = Timetable.resuming(settings, shards.summary.queries, records, self.began)
         required = self._named() if self.budget == math.inf else required_names(self.selection)
         required = required if self.searched else list(self.spaces)
-        has_network = any(issubclass(model_class(name), Network) for name in self.spaces)
+        has_network = any(is_network(name) for name in self.spaces)
         compares = has_network and bool(shards.summary.attributes) and ATTRIBUTES not in settings.pins()
         return Planner(self.spaces, settings, timetable, self.budget, required, compares, records)
 

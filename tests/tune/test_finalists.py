@@ -3,7 +3,9 @@
 import pytest
 
 import rayrec
+from rayrec.artifacts.run import Run
 from rayrec.errors import Failure
+from rayrec.storage import Location
 from rayrec.workflows.finalists import Finalist
 from tests.items.shop import event_log, item_table
 
@@ -16,6 +18,13 @@ def test_the_leaders_are_reranked_on_all_of_validation_before_the_winner_is_chos
     winner, gain = finalists[summary["trial"]], summary["gain_over_defaults"]
     assert winner["alone"] == pytest.approx(summary["valid"]["mrr@20"])
     assert gain["gain"] == pytest.approx(winner["reranked"] - finalists["sr_ian-000"]["reranked"])
+
+
+def test_every_trial_but_a_yardsticks_is_judged_with_a_reranker(finished):
+    done = [one for one in Run(Location.of(finished.path)).records() if one.state == "completed"]
+    assert {one.model for one in done if one.served == max(one.curve)} == {"popular"}
+    winner = next(one for one in finished.summary["choice"]["finalists"] if one["trial"] == finished.summary["trial"])
+    assert {one.name: one.score for one in done}[winner["trial"]] == pytest.approx(winner["reranked"], abs=0.01)
 
 
 @pytest.mark.slow

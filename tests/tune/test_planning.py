@@ -195,3 +195,15 @@ def test_the_beaten_defaults_stay_a_finalist_and_the_gain_over_them_is_as_served
     gain = gain_over_defaults(Choice(winner=winner, among=[], finalists=finalists), planner.records)
     assert (gain["gain"], gain["margin"]) == pytest.approx((0.05, 0.014), abs=0.002)
     assert gain_over_defaults(Choice(winner=winner, among=[]), planner.records)["gain"] == pytest.approx(0.02)
+
+
+def test_a_trial_counts_as_it_would_be_served_unless_the_runs_earlier_ones_did_not():
+    planner = planner_of("gru4rec,item_knn", trials=3)
+    for alone, served in (([0.1], 0.4), ([0.2, 0.3, 0.25], 0.31)):
+        done = {"state": "completed", "curve": alone, "served": served}
+        planner.records.append(planner.next_trial().model_copy(update=done))
+    assert [(one.model, one.best_epoch) for one in leaders(planner.records)] == [("item_knn", 1), ("gru4rec", 2)]
+    assert (planner.next_trial().model, planner.judges_as_served) == ("item_knn", True)
+    planner.records[0].served = None
+    assert not planner.judges_as_served
+    assert not planner_of("gru4rec", {"rerank.enabled": False}).judges_as_served
