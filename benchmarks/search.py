@@ -1,12 +1,14 @@
 """How soon the search reaches what a random search of the same spaces, which prunes nothing, ends with.
 
-Both run in this process, on a clock of CPU seconds. Learning curves are recorded in the storage folder and replayed.
+Both run in this process, on a clock of CPU seconds. Trials are recorded in the storage folder and replayed.
 Each seed's random search is a draw from one recorded pool. `search:LOG` is one log.
 """
 
 import hashlib
 import json
+import math
 import statistics
+import tempfile
 import time
 
 import numpy as np
@@ -15,26 +17,27 @@ import torch
 from benchmarks.common import report
 from rayrec.config.settings import Settings
 from rayrec.data.streaming import sampled_fold
-from rayrec.evaluation.metrics import accuracy
-from rayrec.evaluation.ranks import rank_targets
-from rayrec.pipeline import Pipeline
-from rayrec.retrieval.filters import Filter
-from rayrec.training.fitting import Fitting
+from rayrec.devices import CPU
+from rayrec.storage import Location
 from rayrec.tune.budget import Timetable
 from rayrec.tune.planner import Planner
 from rayrec.tune.priors import Profile
 from rayrec.tune.scheduler import Pruner
 from rayrec.tune.space import spaces_for
+from rayrec.tune.trial import epochs
+from rayrec.tune.workers import Worker
 
-LOGS = ["yoochoose_100k", "retailrocket_events", "eshop_clothing_2008"]
-MODELS, METRIC = ["sr_ian", "clgnn", "sasrec", "hstu"], "mrr@20"
-POOL, TRIALS, SEEDS, SHARE = 32, 24, 5, 0.2
+# The newest part of each log that has about 15,000 targets, since a random trial may train for 60 epochs.
+LOGS = {"yoochoose_100k": 0.3, "eshop_clothing_2008": 0.11, "online_retail": 0.04}
+VALID_SHARE = 0.25
+MODELS = ["sr_ian", "sasrec", "session_knn", "hstu"]
+POOL, TRIALS, SEEDS, SHARE = 16, 12, 5, 0.2
 
 
 def run(bench, *logs):
     torch.set_num_threads(1)
     pool_size, trials, seeds = (4, 3, 1) if bench.quick else (POOL, TRIALS, SEEDS)
-    for log in logs or LOGS[: 1 if bench.quick else None]:
+    for log in logs or list(LOGS)[: 1 if bench.quick else None]:
         recorder = Recorder(bench, log)
         random = {"search": {"sampler": "random", "prune": False, "default_first": False}, "seed": 1000}
         pool = [
@@ -53,11 +56,12 @@ def run(bench, *logs):
 
 class Recorder:
     def __init__(self, bench, log):
-        self.fold = sampled_fold(bench.shards(log).without("test"), "valid", Settings().eval)
+        shards = bench.shards(log, {"data.train_share": LOGS[log], "data.valid_share": VALID_SHARE})
+        self.fold = sampled_fold(shards.without("test"), "valid", Settings().eval)
         self.folder = bench.storage / "curves" / log
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def search(self, models, values, trials=np.inf, seconds=np.inf):
+    def search(self, models, values, trials=math.inf, seconds=math.inf):
         """The seed steers the search alone, so that a point has one curve. A trial that the time cuts off is pruned."""
         settings, records = Settings(**values), []
         timetable = Timetable(settings, {}, lambda: sum(record.seconds for record in records))
@@ -66,25 +70,26 @@ class Recorder:
         while timetable.elapsed() < seconds and (record := planner.next_trial()):
             records.append(record)
             recipe = spaces[record.model].recipe(record.point)
-            for score, record.seconds in self._curve(recipe):
+            for score, record.served, record.seconds in self._epochs(recipe):
                 record.curve, record.elapsed = [*record.curve, score], timetable.elapsed()
                 is_late = record.elapsed > seconds and record.number > 0
-                if pruner.stops(record, len(record.curve), record.score, record.seconds) or is_late:
+                if is_late or pruner.stops(record, len(record.curve), max(record.curve), record.seconds):
                     break
-            record.state = "completed" if len(record.curve) == recipe.epochs and not is_late else "pruned"
+            record.state = "pruned" if record.served is None or is_late else "completed"
         return records
 
-    def _curve(self, recipe):
-        """Each epoch's score and the seconds so far. It trains only if more is asked for than was recorded."""
+    def _epochs(self, recipe):
+        """Each epoch's score, the last one's as served, and the seconds so far. It trains only beyond the record."""
         file = self.folder / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.json"
-        curve = json.loads(file.read_text()) if file.exists() else []
-        yield from curve
-        if len(curve) == recipe.epochs:
+        recorded = json.loads(file.read_text()) if file.exists() else []
+        yield from recorded
+        if len(recorded) == recipe.epochs:
             return
-        fold, began = self.fold, time.process_time()
-        for epoch, model in enumerate(Fitting(recipe, fold.catalogue, fold.train)):
-            ranks = rank_targets(Pipeline(model, fold.catalogue.popularity), fold.held_out, Filter())
-            if epoch == len(curve):
-                curve.append((accuracy(ranks)[METRIC], time.process_time() - began))
-                file.write_text(json.dumps(curve))
-                yield curve[-1]
+        with tempfile.TemporaryDirectory() as scratch:
+            Location.of(f"{scratch}/searching").write(b"")
+            folder, began = Location.of(f"{scratch}/trial"), time.process_time()
+            for one in epochs(recipe, folder, math.inf, True, self.fold, Worker(CPU, Settings())):
+                if len(one.curve) > len(recorded):
+                    recorded.append((one.curve[-1], one.served, time.process_time() - began))
+                    file.write_text(json.dumps(recorded))
+                    yield recorded[-1]

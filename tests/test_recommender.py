@@ -14,7 +14,8 @@ from rayrec.evaluation.reranker_gain import try_reranker
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
-from tests.logs import fitted, fold_of, sessions_of, small_recipe, walks
+from rayrec.testing.logs import fitted, fold_of, sessions_of, walks
+from tests.logs import small_recipe
 
 ITEMS = 300
 

@@ -11,8 +11,9 @@ import pytest
 import rayrec
 from rayrec.cluster.session import JOB_FOLDERS, require_shared
 from rayrec.storage import Location
+from rayrec.testing.logs import fold_of, sessions_of, walks
 from rayrec.training.checkpoints import Checkpoint
-from tests.logs import fold_of, sessions_of, small_recipe, trainer_of, walks
+from tests.logs import small_recipe, trainer_of
 from tests.processes import environment
 from tests.processes import rayrec as rayrec_command
 

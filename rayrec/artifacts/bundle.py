@@ -95,24 +95,26 @@ class Manifest(BaseModel):
     def read_files(self, folder: Location, but: Collection[str] = ()) -> dict[str, bytes]:
         contents = {}
         for content in (content for content in self.files if content not in but):
-            file = folder / self.file_name(content)
-            contents[content] = file.read() if file.exists() else b""
+            contents[content] = (file := self._file(folder, content)).read()
             self._require_checksum(content, hashlib.sha256(contents[content]).hexdigest(), file)
         return contents
 
     def load_into(self, module: torch.nn.Module, folder: Location, content: str) -> None:
         """Weights are mapped and copied into place, so that a large catalogue's are never held twice."""
-        file = folder / self.file_name(content)
-        if not file.exists():
-            self._require_checksum(content, "", file)
+        file = self._file(folder, content)
         with file.on_disk() as path, path.open("rb") as stream:
             self._require_checksum(content, hashlib.file_digest(stream, "sha256").hexdigest(), file)
             mapped, parameters = safetensors.torch.load_file(path), dict(module.named_parameters())
             load_weights(module, {name: one if name in parameters else one.clone() for name, one in mapped.items()})
 
+    def _file(self, folder: Location, content: str) -> Location:
+        if not (file := folder / self.file_name(content)).exists():
+            raise InputError(f"{file} is missing, so the bundle is damaged.")
+        return file
+
     def _require_checksum(self, content: str, found: str, file: Location) -> None:
         if found != self.files[content]:
-            raise InputError(f"{file} is missing or damaged: its checksum is not the manifest's.")
+            raise InputError(f"{file} is damaged: its checksum is not the manifest's.")
 
     def write(self, folder: Location, contents: dict[str, bytes]) -> None:
         """Replace whatever bundle is in the folder, a damaged one too."""

@@ -37,4 +37,9 @@ class Similarity(Model):
 
     @cached_property
     def _inverse_lengths(self) -> Tensor:
-        return inverse_length(self.network.items.catalogue().detach())[:, 0]
+        items = self.network.items
+        return (
+            torch.ones((), device=self.device)
+            if items.unit_length
+            else inverse_length(items.catalogue().detach())[:, 0]
+        )

@@ -17,7 +17,8 @@ from rayrec.models.base import Network
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
-from rayrec.testing.subject import Subject, fitted, fold_of, histories_of, sessions_of, untrained, walks
+from rayrec.testing.logs import fitted, fold_of, histories_of, sessions_of, untrained, walks
+from rayrec.testing.subject import Subject
 
 Check = Callable[[Subject], None]
 CLICKS = [[3], [5, 6, 5, 7], [1, 2], [*range(30)], [9, 9, 9]]
@@ -88,7 +89,7 @@ def trains_all_positions_without_later_events(subject: Subject) -> None:
 
 def gives_every_parameter_a_gradient(subject: Subject) -> None:
     branching = np.random.default_rng(0).integers(6, size=(400, 6)).tolist()
-    trainer, feed = untrained(subject.recipe(), fold_of(branching))
+    trainer, feed = untrained(subject.recipe(), fold_of(sessions_of(branching)))
     trainer.objective(feed.batches.draw()).backward()
     learned = {key: weight.grad for key, weight in trainer.model.named_parameters() if weight.requires_grad}
     idle = [key for key, gradient in learned.items() if gradient is None or not gradient.any()]
@@ -96,7 +97,7 @@ def gives_every_parameter_a_gradient(subject: Subject) -> None:
 
 
 def follows_its_seed(subject: Subject) -> None:
-    fold, brief = fold_of(walks(5)), {"train.epochs": 1}
+    fold, brief = fold_of(sessions_of(walks(5))), {"train.epochs": 1}
     first, again, other = (fitted(subject.recipe(brief, seed), fold).state_dict() for seed in (0, 0, 1))
     torch.testing.assert_close(first, again, rtol=0, atol=0, equal_nan=True)
     assert not torch.equal(first["items.weight"], other["items.weight"]), "Another seed gives the same weights."

@@ -6,7 +6,8 @@ import pandas as pd
 from rayrec.artifacts.bundle import Bundle
 from rayrec.evaluation.reranker_gain import try_reranker
 from rayrec.retrieval.filters import Filter
-from tests.logs import fitted, small_recipe
+from rayrec.testing.logs import fitted
+from tests.logs import small_recipe
 
 ITEMS, USERS, START = 400, 250, 1_700_000_000
 

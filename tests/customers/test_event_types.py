@@ -10,10 +10,11 @@ from rayrec.evaluation.results import evaluate
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
+from rayrec.testing.logs import fitted
 from tests.customers.shop import bundle_of, carts
 from tests.data.prepared import finding
 from tests.items.shop import ids
-from tests.logs import fitted, small_recipe, trainer_of
+from tests.logs import small_recipe, trainer_of
 
 LOG = carts()
 SMALL = LOG[LOG["session"] < 200]

@@ -14,9 +14,10 @@ from rayrec.data.shards import Shards
 from rayrec.serve.loaded import LoadedRelease
 from rayrec.serve.staging import stage
 from rayrec.storage import Location
+from rayrec.testing.logs import fitted
 from tests.customers.shop import regulars
 from tests.items.shop import ids
-from tests.logs import fitted, small_recipe
+from tests.logs import small_recipe
 
 LOG, USER, OTHER = regulars(), "customer-7-x", "customer-8-x"
 

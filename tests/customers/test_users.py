@@ -16,9 +16,9 @@ from rayrec.evaluation.results import evaluate_stages
 from rayrec.reranking.users import USER_FEATURES
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
+from rayrec.testing.logs import scores_of
 from tests.customers.shop import bundle_of, regulars
 from tests.items.shop import ids
-from tests.logs import scores_of
 
 LOG, USER = regulars(), "customer-7-x"
 OWN = set(LOG[LOG["user"] == USER].iloc[:15]["item"].value_counts().index[:2])

@@ -15,8 +15,9 @@ from rayrec.data.sessions import ANONYMOUS, SECOND
 from rayrec.errors import InputError
 from rayrec.evaluation.results import evaluate
 from rayrec.pipeline import Pipeline
+from rayrec.testing.logs import fitted
 from tests.data.prepared import contents, finding, prepare
-from tests.logs import fitted, small_recipe
+from tests.logs import small_recipe
 
 START, DAY, ITEMS = 1_700_006_400, 86_400, 200  # a midnight
 CHANCE = 20 / ITEMS

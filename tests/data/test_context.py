@@ -6,7 +6,7 @@ import numpy as np
 
 from rayrec.data.context import Context
 from rayrec.data.sessions import UNKNOWN
-from tests.logs import histories_of
+from rayrec.testing.logs import histories_of
 
 
 def test_repeats_are_collapsed_as_in_training():

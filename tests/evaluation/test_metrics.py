@@ -16,7 +16,7 @@ from rayrec.evaluation.results import SampledCandidates, evaluate, evaluate_base
 from rayrec.models.baselines.counting import Popular, Recent
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
-from tests.logs import fold_of, sessions_of, walks
+from rayrec.testing.logs import fold_of, sessions_of, walks
 
 
 def all_queries(clicks):

@@ -10,8 +10,9 @@ from rayrec.data.sessions import SECOND
 from rayrec.models import MODELS
 from rayrec.pipeline import Pipeline
 from rayrec.reranking.network import Reranker
+from rayrec.testing.logs import fitted, scores_of
 from tests.data.prepared import prepare
-from tests.logs import fitted, scores_of, small_recipe
+from tests.logs import small_recipe
 
 START, DAY, ITEMS = 1_700_000_003, 86_400, 30
 SPLITS = {

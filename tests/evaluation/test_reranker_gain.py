@@ -3,7 +3,8 @@ import numpy as np
 from rayrec.evaluation.reranker_gain import try_reranker
 from rayrec.pipeline import Pipeline
 from rayrec.retrieval.filters import Filter
-from tests.logs import fitted, fold_of, sessions_of, small_recipe, walks
+from rayrec.testing.logs import fitted, fold_of, sessions_of, walks
+from tests.logs import small_recipe
 
 
 def first_stage(name, clicks, items):

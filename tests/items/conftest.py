@@ -9,9 +9,10 @@ from rayrec.reranking.network import Reranker
 from rayrec.reranking.training import train
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
+from rayrec.testing.logs import fitted
 from tests.data.prepared import prepare
 from tests.items.shop import event_log, item_table
-from tests.logs import fitted, small_recipe
+from tests.logs import small_recipe
 
 
 @pytest.fixture(scope="session")

@@ -10,9 +10,10 @@ from rayrec.evaluation.metrics import gains, margin
 from rayrec.models import MODELS
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
+from rayrec.testing.logs import fitted, histories_of
 from rayrec.training.continuing import Fitted, continued
 from tests.items.shop import event_log, ids, item_table, kind_of
-from tests.logs import fitted, histories_of, ranks, small_recipe
+from tests.logs import ranks, small_recipe
 
 MUGS = ["p0", "p2", "p3"]
 

@@ -12,9 +12,9 @@ from rayrec.models import MODELS
 from rayrec.models.base import Network, NetworkConfig
 from rayrec.testing import Subject, checks_for
 from rayrec.testing.contract import CLICKS, gives_every_parameter_a_gradient, stays_on_the_device
-from rayrec.testing.subject import fold_of, histories_of, walks
+from rayrec.testing.logs import fitted, fold_of, histories_of, sessions_of, walks
 from rayrec.tune.space import Space
-from tests.logs import fitted, ranks
+from tests.logs import ranks
 
 NETWORKS = [name for name, model in MODELS.items() if issubclass(model, Network)]
 # The two models that ignore transitions get the pattern that they are built for.
@@ -56,7 +56,7 @@ def test_an_ablation_gives_every_parameter_a_gradient(name, settings):
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_presets_train_and_the_same_seed_gives_the_same_weights(name, preset):
     pins = {"train.epochs": 1, "model.dim": 8} | ({"model.pretrain_epochs": 1} if name == "gesp" else {})
-    recipe, fold = Space.load(name, Settings(preset=preset), pins).default, fold_of(walks(5))
+    recipe, fold = Space.load(name, Settings(preset=preset), pins).default, fold_of(sessions_of(walks(5)))
     torch.testing.assert_close(*(fitted(recipe, fold).state_dict() for _ in range(2)), rtol=0, atol=0, equal_nan=True)
 
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from rayrec.data.catalogue import Shape
 from rayrec.models.counts import AFTER, BEFORE, NEXT, REACH, Neighbours
 from rayrec.reranking.network import Reranker
-from tests.logs import sessions_of, small_recipe
+from rayrec.testing.logs import sessions_of
+from tests.logs import small_recipe
 
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=12), min_size=1, max_size=6))

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from rayrec.models.graph_embeddings import GELA, EmbeddingConfig
-from tests.logs import batch_of, fold_of, sessions_of, small_recipe, walks
+from rayrec.testing.logs import fold_of, sessions_of, walks
+from tests.logs import batch_of, small_recipe
 
 FOLD = fold_of(sessions_of(walks(50)), items=40)
 CLICKS = [[1, 2, 3, 2, 4, 4], [7], [5, 6, 5, 6]]

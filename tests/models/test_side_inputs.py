@@ -11,9 +11,10 @@ from rayrec.data.sessions import DAY
 from rayrec.devices import CPU
 from rayrec.recommender import Recommender
 from rayrec.storage import Location
+from rayrec.testing.logs import fitted, fold_of, sessions_of, walks
 from rayrec.training.fitting import Fitting
 from rayrec.tune.space import Space
-from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
+from tests.logs import ranks, small_recipe
 
 RNG = np.random.default_rng(0)
 FIRST, KIND = RNG.integers(4, 20, 1500), RNG.integers(4, size=1500)

@@ -15,7 +15,8 @@ from rayrec.pipeline import Pipeline
 from rayrec.reranking.features import BASIC_FEATURES
 from rayrec.reranking.network import Reranker
 from rayrec.retrieval.filters import Filter
-from tests.logs import fitted, fold_of, histories_of, scores_of, sessions_of, small_recipe
+from rayrec.testing.logs import fitted, fold_of, histories_of, scores_of, sessions_of
+from tests.logs import small_recipe
 
 ITEMS = 90  # more than the model proposes, and few enough that no count is cut short
 RNG = np.random.default_rng(0)

@@ -19,9 +19,10 @@ from rayrec.evaluation.reranker_gain import try_reranker
 from rayrec.retrieval import approximate
 from rayrec.retrieval.filters import Filter
 from rayrec.storage import Location
+from rayrec.testing.logs import fitted
 from tests.data.prepared import prepare
 from tests.items.shop import ids
-from tests.logs import fitted, small_recipe
+from tests.logs import small_recipe
 
 KINDS, PER_KIND = 60, 50
 ITEMS, FORCED = KINDS * PER_KIND, RetrievalConfig(method="approximate")

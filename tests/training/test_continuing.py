@@ -10,8 +10,9 @@ from rayrec.data.catalogue import Vocabulary
 from rayrec.data.sessions import DAY
 from rayrec.devices import CPU
 from rayrec.models import MODELS
+from rayrec.testing.logs import fitted, fold_of, sessions_of, walks
 from rayrec.training.continuing import Fitted, continued
-from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
+from tests.logs import ranks, small_recipe
 
 OLD, NEW = walks(300, items=30), [30 + walk for walk in walks(500, items=10, seed=1)]
 EARLIER = fold_of(sessions_of(OLD, days=np.arange(300) // 100), items=30, held_out=0)

@@ -13,7 +13,8 @@ from rayrec.models import MODELS
 from rayrec.models.base import Network
 from rayrec.retrieval.exact import ExactRetriever
 from rayrec.retrieval.filters import Filter
-from tests.logs import fold_of, sessions_of, small_recipe, trainer_of, walks
+from rayrec.testing.logs import fold_of, sessions_of, walks
+from tests.logs import small_recipe, trainer_of
 
 META = torch.device("meta")
 FOLD = fold_of(sessions_of(walks(300)), items=40)

@@ -11,9 +11,10 @@ from rayrec.data.batch import Batch
 from rayrec.devices import CPU
 from rayrec.models import MODELS
 from rayrec.models.base import Network
+from rayrec.testing.logs import fold_of, sessions_of
 from rayrec.training.batches import BatchSource
 from rayrec.training.objective import Objective
-from tests.logs import fold_of, sessions_of, small_recipe, trainer_of
+from tests.logs import small_recipe, trainer_of
 
 RNG = np.random.default_rng(0)
 FOLD = fold_of(sessions_of([RNG.integers(12, size=length) for length in [2] * 40 + [3, 4, 9] * 3]), 40, held_out=0)

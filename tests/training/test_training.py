@@ -14,13 +14,14 @@ from rayrec.data.catalogue import Shape
 from rayrec.models import softmax
 from rayrec.models.products import linear
 from rayrec.models.tables import unit
+from rayrec.testing.logs import fitted, fold_of, sessions_of, walks
 from rayrec.training.batches import BatchSource, band_rows
 from rayrec.training.fitting import Fitting
 from rayrec.training.negatives import NegativeSampler
 from rayrec.training.optimizers import RowAdagrad, RowAdam, RowGradients
 from rayrec.training.threads import FreeCores
 from rayrec.training.trainer import Diverged
-from tests.logs import fitted, fold_of, ranks, sessions_of, small_recipe, walks
+from tests.logs import ranks, small_recipe
 from tests.processes import environment
 
 

@@ -17,6 +17,7 @@ from rayrec.errors import InputError
 from rayrec.evaluation.comparison import Score
 from rayrec.models import model_names, required_names
 from rayrec.storage import Location
+from rayrec.testing.logs import fold_of, sessions_of, walks
 from rayrec.tune.budget import Timetable
 from rayrec.tune.planner import Planner
 from rayrec.tune.priors import TYPICAL, Profile
@@ -24,7 +25,6 @@ from rayrec.tune.ranges import nearest, neighbour
 from rayrec.tune.scheduler import Pruner
 from rayrec.tune.space import best_recipes, spaces_for
 from rayrec.workflows.finalists import Choice, Finalist, contenders, gain_over_defaults, winner_of
-from tests.logs import fold_of, sessions_of, walks
 
 QUERIES = {"train": 100_000, "valid": 10_000, "test": 10_000}
 
