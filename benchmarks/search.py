@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import report
+from rayrec.cluster.session import ray_session
 from rayrec.config.settings import Settings
 from rayrec.data.streaming import sampled_fold
 from rayrec.devices import CPU
@@ -31,9 +32,10 @@ from rayrec.tune.workers import Worker
 LOGS = {"yoochoose_100k": 0.3, "eshop_clothing_2008": 0.11, "online_retail": 0.04}
 VALID_SHARE = 0.25
 MODELS = ["sr_ian", "sasrec", "session_knn", "hstu"]
-POOL, TRIALS, SEEDS, SHARE = 16, 12, 5, 0.2
+POOL, TRIALS, SEEDS, SHARE = 12, 9, 5, 0.2
 
 
+@ray_session()  # a trial asks Ray for its node's name
 def run(bench, *logs):
     torch.set_num_threads(1)
     pool_size, trials, seeds = (4, 3, 1) if bench.quick else (POOL, TRIALS, SEEDS)
