@@ -6,7 +6,7 @@ from rayrec.cluster.session import ray_session
 from rayrec.commands.shared import settings_of
 from rayrec.console import output
 from rayrec.data.shards import Finding
-from rayrec.tune.tables import result_rows, results_table
+from rayrec.tune.tables import leaderboard_table, result_rows, results_table
 from rayrec.tune.verdict import details
 from rayrec.workflows.deploy import before_deploying, deploy
 from rayrec.workflows.search import Search
@@ -27,7 +27,7 @@ def main(options: Namespace, searched: bool = True) -> None:
 
 def show(summary: dict[str, Any]) -> None:
     test, label = summary["test"], ", synthetic data" if summary["data"]["synthetic"] else ""
-    output.print(results_table("Validation, %", {entry["trial"]: entry["valid"] for entry in summary["leaderboard"]}))
+    output.print(leaderboard_table(summary))
     if gain := summary.get("gain_over_defaults"):
         interval = f" ±{gain['margin'] * 100:.2f}" if gain["margin"] else ""
         output.print(

@@ -71,7 +71,7 @@ def run_plan(run: Run, planner: Planner, shards: Shards) -> None:
     searcher.concurrency = (lambda: fixed) if (fixed := settings.search.concurrency or 0) else Concurrency(demand)
     logger.info(
         "Searching %s: %d trials done, up to %d at once, each with %s%s.",
-        *(", ".join(planner.spaces), len(searcher.records), searcher.concurrency(), demand),
+        *(_named(list(planner.spaces)), len(searcher.records), searcher.concurrency(), demand),
         planner.timetable.what_is_left(),
     )
     (run.folder / "scratch" / "searching").write(b"")
@@ -81,6 +81,10 @@ def run_plan(run: Run, planner: Planner, shards: Shards) -> None:
     if not searcher.is_done:
         raise Failure("Ray Tune stopped before the budget was spent. Run the same command again to resume.")
     (run.folder / "scratch").remove()
+
+
+def _named(models: list[str]) -> str:
+    return ", ".join(models) if len(models) <= 6 else f"{len(models)} models, beginning with {', '.join(models[:3])}"
 
 
 def _trainable(run: Run, shards: Shards, settings: Settings, demand: Demand) -> Any:

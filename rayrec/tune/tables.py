@@ -31,3 +31,8 @@ def results_table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> Table:
         cells = [f"{row[metric] * 100:.2f} ±{row['margin'][metric] * 100:.2f}" for metric in SHOWN]
         table.add_row(label, *cells, *([f"{row['new_items'].get('recall@20', 0) * 100:.2f}"] if detailed else []))
     return table
+
+
+def leaderboard_table(summary: Mapping[str, Any]) -> Table:
+    rows = {f"{entry['trial']} ({entry['score'] * 100:.2f})": entry["valid"] for entry in summary["leaderboard"]}
+    return results_table("Validation, %: each model alone, and in brackets its score in the search", rows)

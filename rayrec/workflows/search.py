@@ -122,7 +122,7 @@ class Search:
         self._finish_winner(run, winner, choice, shards, planner.timetable)
         summary = run.update_summary(
             data=shards.summary.model_dump(exclude={"files", "format"}),
-            leaderboard=[self._winner(record) for record in leaders(records)],
+            leaderboard=[self._winner(record) | {"score": record.score} for record in leaders(records)],
             gain_over_defaults=gain_over_defaults(choice, records),
         )
         write_report(run, summary | {"trials": _counts(records)}, self.spaces, records)
