@@ -8,7 +8,7 @@ import rayrec
 from benchmarks import peers
 from benchmarks.common import report
 
-WINDOW, BUDGET_S = 100, 300
+WINDOW, BUDGET_S = 100, 240
 PROTOCOL = {"data.split": "leave_one_out", "eval.exclude_seen": True, "data.ties": "rows", "search.metric": "ndcg@10"}
 
 

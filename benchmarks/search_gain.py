@@ -17,7 +17,7 @@ LOGS = [
 SHOWN = ("recall@20", "mrr@20")
 
 
-def run(bench, seconds=300, *logs):
+def run(bench, seconds=240, *logs):
     with ray_session():
         for log in logs or LOGS[: 1 if bench.quick else None]:
             values, began = bench.values(log) | {"search.time_budget_s": seconds}, time.monotonic()
