@@ -89,7 +89,8 @@ class Planner:
         """For the rest of a trial, and for all that must follow it."""
         leader = self._leading_network()
         twin_s = max(leader.seconds, epochs * epoch_s) if leader and self.compares_attributes else 0
-        more_s = epochs_left * epoch_s + max((record.served_s for record in self.records[-5:]), default=0) + twin_s
+        served_s = min((record.served_s for record in self.records if record.served_s), default=0)  # once compiled
+        more_s = epochs_left * epoch_s + served_s + twin_s
         return self.timetable.allows(more_s, epoch_s, epochs, leaders(self.records))
 
     def ranked_models(self) -> list[str]:
