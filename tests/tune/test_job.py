@@ -32,7 +32,7 @@ def test_a_run_holds_its_results(finished):
         6,
     )
     assert (trials[0]["model"], trials[0]["model.interest_k"], trials[0]["model.omega"]) == ("sr_ian", "10", "0.6")
-    assert summary["valid"]["mrr@20"] == max(
+    assert summary["leaderboard"][0]["score"] == max(
         float(row["valid_mrr@20"]) for row in trials if row["state"] == "completed"
     )
     assert summary["test"]["mrr@20"] > summary["test_network"]["mrr@20"] > summary["baselines"]["popular"]["mrr@20"]
