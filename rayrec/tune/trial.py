@@ -122,10 +122,9 @@ def epochs(
     bundle = Bundle(recipe, fold.catalogue, fitting.model, exclude_seen=exclude_seen)
     checkpoint = Checkpoint(folder, (recipe, worker.settings.resources.workers), writes=worker.leads)
     curve, best_valid, best_weights = checkpoint.restore(fitting.trainer) or ([], {}, {})
+    # The first ranking compiles kernels, which must not pass for an epoch's time.
     fitting.model.eval()
-    rank_targets(
-        bundle.pipeline, fold.held_out.at_most(8), rule
-    )  # compiling its kernels must not pass for an epoch's time
+    rank_targets(bundle.pipeline, fold.held_out.at_most(8), rule)
     started = time.monotonic()
     for done, model in enumerate(fitting, start=1):
         if cap and not curve and (took := worker.broadcast(answer_ms(bundle.pipeline, fold.held_out, rule))) > cap:
