@@ -1,6 +1,6 @@
 """Test accuracy through the product. Each case's settings were chosen on validation, and the test is read once."""
 
-from benchmarks.common import report
+from benchmarks.common import percentages, report
 
 PAPER_PROTOCOL = {"eval.sampled_negatives": 99, "eval.reveal_target_time": True}
 ALONE = {"rerank.enabled": False}
@@ -10,6 +10,7 @@ CASES = {
     "diginetica": ("diginetica", "sr_ian", PROCEDURE),
     "yoochoose1_64": ("yoochoose1_64", "sr_ian", PROCEDURE),
     "tmall": ("tmall", "sr_ian", PROCEDURE),
+    **{f"{log}_search": (log, "all", {"search.time_budget_s": 1200}) for log in ("yoochoose1_64", "tmall")},
     "amazon_beauty": ("amazon_beauty", "sr_ian", PROCEDURE),
     "amazon_beauty_shuffled": ("amazon_beauty", "sr_ian", PROCEDURE | {"data.ties": "shuffle"}),
     "online_retail_baskets": ("online_retail", "sr_ian", PROCEDURE),
@@ -36,10 +37,16 @@ def run(bench, *cases):
             **summary["baselines"],
         }
         for label, row in rows.items():
-            figures = {metric: f"{100 * row[metric]:.2f}±{100 * row['margin'][metric]:.2f}" for metric in SHOWN}
             extras = {
                 part: {m: round(100 * row[part][m], 2) for m in (*SHOWN, "precision@20") if m in row[part]}
                 for part in ("new_items", "sampled", "baskets")
                 if part in row
             }
-            report(case=case, row=label, queries=row["queries"], **figures, **extras)
+            report(
+                case=case,
+                trial=summary["trial"],
+                row=label,
+                queries=row["queries"],
+                **percentages(row, SHOWN),
+                **extras,
+            )

@@ -38,9 +38,10 @@ class Bench:
         return values
 
     def fit(self, log, model, settings):
-        """A run that has already finished is read back."""
+        """A search, if the settings give it a time. A run that has already finished is read back."""
         values = self.values(log) | settings
-        return rayrec.fit(values.pop("data.path"), model, values)
+        work = rayrec.search if "search.time_budget_s" in settings else rayrec.fit
+        return work(values.pop("data.path"), model, values)
 
     def shards(self, log, settings=None):
         data = settings_from(self.values(log) | (settings or {})).data
@@ -101,6 +102,10 @@ def cpu_seconds(work):
     began = time.process_time()
     work()
     return time.process_time() - began
+
+
+def percentages(scorecard, metrics):
+    return {metric: f"{100 * scorecard[metric]:.2f}±{100 * scorecard['margin'][metric]:.2f}" for metric in metrics}
 
 
 def report(**row):

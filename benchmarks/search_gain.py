@@ -1,10 +1,15 @@
-"""`tune all` with one time budget, beside `train sr_ian`, on the test. `search_gain:SECONDS:LOG` is one case."""
+"""`tune all` with one time budget, beside `train` on the test. `search_gain:SECONDS:LOG` is one case."""
 
 import time
 
-import rayrec
-from benchmarks.common import report
+from benchmarks.common import percentages, report
+from rayrec.artifacts.bundle import Bundle
+from rayrec.artifacts.run import Run
 from rayrec.cluster.session import ray_session
+from rayrec.evaluation.metrics import gains, margin
+from rayrec.evaluation.ranks import rank_targets
+from rayrec.retrieval.filters import Filter
+from rayrec.storage import Location
 
 LOGS = [
     "eshop_clothing_2008",
@@ -17,18 +22,37 @@ LOGS = [
 SHOWN = ("recall@20", "mrr@20")
 
 
-def run(bench, seconds=240, *logs):
+def run(bench, seconds=480, *logs):
     with ray_session():
-        for log in logs or LOGS[: 1 if bench.quick else None]:
-            values, began = bench.values(log) | {"search.time_budget_s": seconds}, time.monotonic()
-            found = rayrec.search(values.pop("data.path"), "all", values).summary
-            report(log=log, seconds=time.monotonic() - began, trials=found["trials"], **_figures(found))
-            report(log=log, finalists=found["choice"]["finalists"])
-            default = bench.fit(log, "sr_ian", {}).summary
-            report(log=log, gain=found["test"]["mrr@20"] / default["test"]["mrr@20"] - 1, **_figures(default))
+        searches = {log: _search(bench, log, seconds) for log in logs or LOGS[: 1 if bench.quick else None]}
+        for log, search in searches.items():
+            queries = bench.shards(log).fold("test").held_out
+            found = _reciprocal_ranks(search, queries)
+            for model in dict.fromkeys(["sr_ian", _best_default(search)]):
+                trained = bench.fit(log, model, {})
+                default = _reciprocal_ranks(trained, queries)
+                paired = {"gain": found.mean() - default.mean(), "margin": margin(found - default, queries.sessions)}
+                shares = {name: figure / default.mean() for name, figure in paired.items()}
+                report(log=log, beside=model, **percentages(trained.summary["test"], SHOWN), **shares)
 
 
-def _figures(summary):
-    test = summary["test"]
-    figures = {metric: f"{100 * test[metric]:.2f}±{100 * test['margin'][metric]:.2f}" for metric in SHOWN}
-    return {"trial": summary["trial"]} | figures
+def _search(bench, log, seconds):
+    began = time.monotonic()
+    search = bench.fit(log, "all", {"search.time_budget_s": seconds})
+    took, summary = time.monotonic() - began, search.summary
+    report(
+        log=log, seconds=took, trials=summary["trials"], trial=summary["trial"], **percentages(summary["test"], SHOWN)
+    )
+    return search
+
+
+def _best_default(search):
+    """On validation, among the models whose defaults the search has tried."""
+    records = Run(Location.of(search.path)).records()
+    defaults = (one for one in records if one.origin == "default" and one.state == "completed")
+    return max(defaults, key=lambda one: one.score).model
+
+
+def _reciprocal_ranks(result, queries):
+    bundle = Bundle.load(Location.of(result.path) / "best")
+    return gains("mrr@20", rank_targets(bundle.pipeline, queries, Filter(bundle.exclude_seen)))

@@ -85,6 +85,19 @@ class Fold:
     train: Sessions
     held_out: Queries
 
+    def without(self, is_left_out: np.ndarray) -> tuple[Sessions, Catalogue]:
+        """`train` less the marked events, and the catalogue with their counts taken off. No item's index changes."""
+        catalogue, kept = self.catalogue, self.train.keeping(~is_left_out)
+        left_out = np.bincount(self.train.events.items[is_left_out], minlength=len(catalogue.items))
+        popularity = catalogue.popularity - left_out
+        trending = trending_counts(kept.events, len(popularity)) if catalogue.shape.days else popularity
+        return kept, replace(catalogue, popularity=popularity, trending=trending)
+
+    def holding_out(self, is_held_out: np.ndarray) -> "Fold":
+        """A fold within `train`, whose queries are the marked events."""
+        train, catalogue = self.without(is_held_out)
+        return Fold(catalogue, train, held_out_queries(self.train, is_held_out, train, catalogue.context))
+
 
 @dataclass(frozen=True)
 class Shards:

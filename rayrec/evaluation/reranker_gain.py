@@ -49,7 +49,29 @@ class Verdict:
         }
 
 
-def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed: int) -> Verdict:
+@dataclass(frozen=True)
+class Lesson:
+    """Queries for a reranker to learn from, with a first stage and counts that have not seen them."""
+
+    pipeline: Pipeline
+    counts: Reranker
+    queries: Queries
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, fold: Fold) -> "Lesson":
+        """`pipeline` must have been fitted on `fold.train` alone."""
+        model, queries = pipeline.model, fold.held_out
+        counts = Reranker(features_for(model, users=model.shape.users > 0))
+        counts.observe(fold.train, model)
+        return cls(pipeline, counts, queries.naming_their_type(np.arange(len(queries)) % 2 == 0))
+
+    def examples(self, rule: Filter, scorer: Scorer) -> TrainingExamples:
+        return training_examples(self.pipeline, self.counts, self.queries, rule, scorer)
+
+
+def try_reranker(
+    pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed: int, earlier: Lesson | None = None
+) -> Verdict:
     """`pipeline` must have been fitted on `fold.train` alone. Each part is kept if its gain is beyond chance."""
     torch.manual_seed(seed)
     queries, model = fold.held_out, pipeline.model
@@ -57,16 +79,18 @@ def try_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, metric: str, seed
     learned, checked = queries[~is_checked], queries[is_checked]
     if len(learned) < MIN_EXAMPLES or len(np.unique(checked.sessions)) < 2:
         return Verdict(None)
-    counts = Reranker(features_for(model, users=model.shape.users > 0))
-    counts.observe(fold.train, model)
-    learned = learned.naming_their_type(np.arange(len(learned)) % 2 == 0)
+    lesson = Lesson.of(pipeline, replace(fold, held_out=learned))
+    counts = lesson.counts
 
     def score(reranker: Reranker | None) -> Score:
         return Score(gains(metric, rank_targets(replace(pipeline, reranker=reranker), checked, rule)), checked.sessions)
 
     def trained(users: bool) -> Scorer | None:
         scorer = Scorer(features_for(model, users))
-        return scorer if train_if_enough(scorer, training_examples(pipeline, counts, learned, rule, scorer)) else None
+        examples = lesson.examples(rule, scorer)
+        if earlier:
+            examples = examples.joined(earlier.examples(rule, scorer))
+        return scorer if train_if_enough(scorer, examples) else None
 
     if (within := trained(users=False)) is None:
         return Verdict(None)

@@ -18,6 +18,9 @@ class TrainingExamples(NamedTuple):
     is_listed: Tensor  # [Q, C]
     clicked: Tensor  # [Q, C], true for each target
 
+    def joined(self, other: "TrainingExamples") -> "TrainingExamples":
+        return TrainingExamples(*(torch.cat(pair) for pair in zip(self, other, strict=True)))
+
 
 @contextmanager
 def _one_thread() -> Iterator[None]:

@@ -16,6 +16,7 @@ from rayrec.data.shards import Part
 from rayrec.evaluation.cross_fitting import MAX_LEARNED
 from rayrec.models import is_network
 from rayrec.training.continuing import EPOCHS as CATCH_UP_EPOCHS
+from rayrec.tune.earlier_fold import ENOUGH_QUERIES, HELD_OUT_SHARE
 
 # How a trial's time grows with a setting, as an exponent.
 GROWTH = {"model.dim": 1.0, "model.layers": 0.6, "model.max_length": 0.3, "train.negatives": 0.4}
@@ -24,6 +25,7 @@ RERANKER_S, RERANKER_S_PER_QUERY = 1.5, 3e-4  # training one
 TEST_PASSES = 5  # two stages and two baselines, with their lists
 MAX_FINALISTS, FINALISTS_SHARE = 4, 0.15  # of the budget
 FIRST_TRIAL_SHARE = 0.3  # of the time left. Refitting takes a little longer, and reranking and testing as long again
+EARLIER_FOLD_SHARE = 0.2  # of the budget, which a better reranker is worth
 OVERRUN_SHARE = 0.1  # of the budget, which a better choice of the winner is worth
 
 
@@ -32,14 +34,15 @@ class Timetable:
     settings: Settings
     queries: Mapping[Part, int]
     elapsed: Callable[[], float]
+    searched: bool = True
 
     @classmethod
     def resuming(
-        cls, settings: Settings, queries: Mapping[Part, int], records: Sequence[Record], began: float
+        cls, settings: Settings, queries: Mapping[Part, int], records: Sequence[Record], began: float, searched: bool
     ) -> "Timetable":
         """`began` is when this command did, on the monotonic clock. Earlier ones count up to their last trial."""
         earlier = max((record.elapsed for record in records), default=0)
-        return cls(settings, queries, lambda: earlier + time.monotonic() - began)
+        return cls(settings, queries, lambda: earlier + time.monotonic() - began, searched)
 
     @property
     def limit(self) -> float:
@@ -82,12 +85,27 @@ class Timetable:
         """All that follows the choice, if the slowest of the likely winners is chosen."""
         return max(self._winner_s(one.epoch_s, one.best_epoch, one) for one in leaders[:2])
 
+    def has_earlier_fold(self, winner: Record) -> bool:
+        """Whether its reranker also learns from queries of the training part."""
+        return self._earlier_fold_s(winner.epoch_s, winner.best_epoch, winner) > 0
+
+    def _earlier_fold_s(self, epoch_s: float, epochs: int, like: Record) -> float:
+        """0 where it is left out. Several workers mean a log too large to need it."""
+        settings, queries = self.settings, min(HELD_OUT_SHARE * self.queries.get("train", 0), ENOUGH_QUERIES)
+        is_wanted = self.searched and settings.rerank.enabled and not settings.resources.workers
+        if not is_wanted or self._valid_queries >= ENOUGH_QUERIES:
+            return 0
+        training_s = (1 - HELD_OUT_SHARE) * epochs * max(epoch_s - like.valid_s, 0)
+        seconds = training_s + like.valid_s * queries / self._valid_queries + 2 * self._reranker_s(queries)
+        return seconds if seconds <= EARLIER_FOLD_SHARE * self.limit else 0
+
     def _winner_s(self, epoch_s: float, epochs: int, like: Record) -> float:
         train, valid, test = (self.queries.get(part, 0) for part in ("train", "valid", "test"))
         data, training_s = self.settings.data, max(epoch_s - like.valid_s, 0) * (train + valid) / max(train, 1)
         # Only a model that was tested by leave-one-out goes over the whole log again.
         newest_share = 0 if data.test_path else 1 if data.split == "leave_one_out" else 3 * test / max(train, 1)
         reranker_s = self.settings.rerank.enabled * 2 * (like.valid_s + self._reranker_s(self._valid_queries))
+        reranker_s += self._earlier_fold_s(epoch_s, epochs, like)
         test_s = TEST_PASSES * like.valid_s * test / self._valid_queries
         return STEPS_S + reranker_s + training_s * (epochs + CATCH_UP_EPOCHS * newest_share) + test_s
 

@@ -16,6 +16,7 @@ from rayrec.evaluation.results import evaluate_stages
 from rayrec.reranking.network import Reranker
 from rayrec.retrieval.filters import Filter
 from rayrec.training.checkpoints import Checkpoint
+from rayrec.tune.earlier_fold import earlier_lesson
 from rayrec.tune.workers import Worker
 from rayrec.workflows.finalists import Finalist, validated_bundle
 
@@ -23,14 +24,14 @@ logger = logging.getLogger(__name__)
 
 
 def refit_and_test(
-    run: Run, winner: Record, finalist: Finalist | None, shards: Shards, worker: Worker
+    run: Run, winner: Record, finalist: Finalist | None, uses_earlier_fold: bool, shards: Shards, worker: Worker
 ) -> dict[str, Any]:
     """Train the reranker on validation, refit on train and validation, and test. The result is for summary.json."""
     settings = worker.settings
     bundle = Bundle.load(validated_bundle(run, winner), worker.device)
-    verdict = second_stage(bundle, worker.fold(shards, "valid"), worker, finalist)
-    fold = worker.fold(shards, "test")
-    bundle = replace(bundle, reranker=verdict.reranker, training=Training(epochs=winner.best_epoch))
+    bundle = replace(bundle, training=Training(epochs=winner.best_epoch))
+    verdict = second_stage(bundle, worker.fold(shards, "valid"), worker, finalist, uses_earlier_fold)
+    fold, bundle = worker.fold(shards, "test"), replace(bundle, reranker=verdict.reranker)
     bundle, notes = refit(run, bundle, fold, worker)
     if not worker.leads:
         return {}
@@ -46,13 +47,16 @@ def refit_and_test(
     return {"version": version, **results, **stages, "notes": notes, **where}
 
 
-def second_stage(bundle: Bundle, fold: Fold, worker: Worker, finalist: Finalist | None = None) -> Verdict:
+def second_stage(
+    bundle: Bundle, fold: Fold, worker: Worker, finalist: Finalist | None = None, uses_earlier_fold: bool = False
+) -> Verdict:
     settings, pipeline, rule = worker.settings, bundle.pipeline, Filter(bundle.exclude_seen)
     if not settings.rerank.enabled or not worker.leads:
         return Verdict(None)
-    logger.info("Training the reranker.")
+    logger.info("Training the reranker%s.", " on validation and an earlier fold" if uses_earlier_fold else "")
+    earlier = earlier_lesson(bundle, fold, settings.data.split == "leave_one_out") if uses_earlier_fold else None
     fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
-    verdict = try_reranker(pipeline, fold, rule, settings.search.metric, settings.seed)
+    verdict = try_reranker(pipeline, fold, rule, settings.search.metric, settings.seed, earlier)
     reranker, cap = verdict.reranker, settings.search.max_answer_ms
     if finalist and finalist.keeps_reranker and not (reranker and reranker.reorders):
         # All of validation has shown a gain that a fifth of it is too small to show.

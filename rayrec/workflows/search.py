@@ -132,7 +132,7 @@ class Search:
         from rayrec.tune.planner import Planner
 
         settings, records = self.settings, run.records()
-        timetable = Timetable.resuming(settings, shards.summary.queries, records, self.began)
+        timetable = Timetable.resuming(settings, shards.summary.queries, records, self.began, self.searched)
         required = self._named() if self.budget == math.inf else required_names(self.selection)
         required = required if self.searched else list(self.spaces)
         has_network = any(is_network(name) for name in self.spaces)
@@ -150,7 +150,8 @@ class Search:
         if run.summary().get("trial") != winner.name:
             logger.info("%s wins on validation. Refitting and testing it%s.", winner.name, timetable.what_is_left())
             run.update_summary(test_reads=run.summary()["test_reads"] + 1)
-            work = partial(refit_and_test, run, winner, choice.finalist(winner.name), shards)
+            finalist, uses_earlier_fold = choice.finalist(winner.name), timetable.has_earlier_fold(winner)
+            work = partial(refit_and_test, run, winner, finalist, uses_earlier_fold, shards)
             tested = run_stage("refit_and_test", work, settings, shards, "test")
             _retire_live(run)
             run.update_summary(**self._winner(winner), **tested)

@@ -8,9 +8,8 @@ import numpy as np
 
 from rayrec.artifacts.bundle import Bundle
 from rayrec.artifacts.run import Run
-from rayrec.data.catalogue import Catalogue, trending_counts
-from rayrec.data.sessions import Sessions, offsets_of
-from rayrec.data.shards import Fold, Shards, held_out_queries
+from rayrec.data.sessions import offsets_of
+from rayrec.data.shards import Fold, Shards
 from rayrec.errors import refusal
 from rayrec.evaluation.comparison import Comparison, Score
 from rayrec.evaluation.indexing import try_index
@@ -142,16 +141,9 @@ class Update:
         assert self.comparison is not None
         return self.comparison.score(bundle.model, bundle.catalogue)
 
-    def _without(self, is_left_out: np.ndarray) -> tuple[Sessions, Catalogue]:
-        sessions, catalogue = self.everything.train, self.everything.catalogue
-        left_out = np.bincount(sessions.events.items[is_left_out], minlength=len(catalogue.items))
-        kept, popularity = sessions.keeping(~is_left_out), catalogue.popularity - left_out
-        trending = trending_counts(kept.events, len(popularity)) if catalogue.shape.days else popularity
-        return kept, replace(catalogue, popularity=popularity, trending=trending)
-
     def _continued(self, bundle: Bundle, since: int) -> Bundle:
-        former = Fitted(bundle.model, bundle.catalogue)
-        model, catalogue = continued(bundle.recipe, former, *self._without(self.is_held_out), since, self.worker.device)
+        former, learned = Fitted(bundle.model, bundle.catalogue), self.everything.without(self.is_held_out)
+        model, catalogue = continued(bundle.recipe, former, *learned, since, self.worker.device)
         return replace(bundle, model=model, catalogue=catalogue)
 
     def _retrained(self) -> Bundle:
@@ -162,10 +154,9 @@ class Update:
             reranker = self.current.reranker if can_continue(self.current.catalogue, everything.catalogue) else None
             return refit(self.run, replace(self.current, reranker=reranker), everything, self.worker)[0]
         bundle, _ = refit(self.run, replace(self.current, reranker=None), everything, self.worker, until)
-        sessions, catalogue = self._without(times >= until)
-        bundle = replace(bundle, catalogue=catalogue)
-        queries = held_out_queries(everything.train, times >= until, sessions, catalogue.context)
-        reranker = second_stage(bundle, Fold(catalogue, sessions, queries), self.worker).reranker
+        fold = everything.holding_out(times >= until)
+        bundle = replace(bundle, catalogue=fold.catalogue)
+        reranker = second_stage(bundle, fold, self.worker).reranker
         return self._continued(replace(bundle, reranker=reranker), until)
 
     def _is_worse(self, name: str, scores: dict[str, Score]) -> bool:

@@ -207,3 +207,19 @@ def test_a_trial_counts_as_it_would_be_served_unless_the_runs_earlier_ones_did_n
     planner.records[0].served = None
     assert not planner.judges_as_served
     assert not planner_of("gru4rec", {"rerank.enabled": False}).judges_as_served
+
+
+def test_only_a_search_with_time_and_few_validation_queries_has_an_earlier_fold():
+    def timetable(values=(), queries=QUERIES, searched=True):
+        return Timetable(settings_from(dict(values)), queries, lambda: 0, searched)
+
+    winner = Record(number=0, model="sr_ian", point={}, state="completed", curve=[0.1, 0.2], seconds=60, valid_s=1)
+    others = [
+        timetable(searched=False),
+        timetable({"search.time_budget_s": 200}),
+        timetable({"rerank.enabled": False}),
+        timetable(queries=QUERIES | {"valid": 50_000}),
+    ]
+    assert timetable({"search.time_budget_s": 600}).has_earlier_fold(winner)
+    assert not any(one.has_earlier_fold(winner) for one in others)
+    assert timetable().winner_s([winner]) > timetable(searched=False).winner_s([winner]) + 40
