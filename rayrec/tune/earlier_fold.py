@@ -8,7 +8,7 @@ import numpy as np
 from rayrec.artifacts.bundle import Bundle
 from rayrec.data.sessions import Sessions
 from rayrec.data.shards import Fold
-from rayrec.evaluation.reranker_gain import MIN_EXAMPLES, Lesson
+from rayrec.evaluation.lessons import MIN_EXAMPLES, Lesson
 from rayrec.training.fitting import Fitting
 
 HELD_OUT_SHARE = 0.3  # of the training events

@@ -35,6 +35,7 @@ class Finalist(BaseModel):
     reranked: float | None = None  # by rerankers that have not learned the query's session
     reranker_margin: float | None = None
     keeps_reranker: bool = False
+    reads_users: bool = False  # their earlier sessions
     answer_ms: float = 0
     margin: float = 0  # of the paired difference from the winner
 
@@ -125,7 +126,9 @@ def validated_bundle(run: Run, record: Record) -> Location:
 
 def _finalist(run: Run, record: Record, fold: Fold, worker: Worker) -> tuple[Finalist, Score, Pipeline]:
     served = as_served(Bundle.load(validated_bundle(run, record), worker.device).pipeline, fold, worker.settings)
-    finalist = Finalist(trial=record.name, alone=served.alone.mean, keeps_reranker=bool(served.pipeline.reranker))
+    finalist = Finalist(trial=record.name, alone=served.alone.mean)
+    if reranker := served.pipeline.reranker:
+        finalist.keeps_reranker, finalist.reads_users = True, reranker.reads_users
     if served.reranked:
         finalist.reranked = served.reranked.mean
         finalist.reranker_margin = margin(served.reranked.gains - served.alone.gains, served.alone.sessions)

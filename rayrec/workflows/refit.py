@@ -8,9 +8,9 @@ from rayrec.artifacts.bundle import Bundle, Training
 from rayrec.artifacts.run import Record, Run
 from rayrec.cluster.assigned import node_name
 from rayrec.data.shards import Fold, Shards
-from rayrec.evaluation.cross_fitting import trained, untrained_reranker
 from rayrec.evaluation.indexing import try_index
 from rayrec.evaluation.latency import answer_ms
+from rayrec.evaluation.lessons import Lesson
 from rayrec.evaluation.reranker_gain import Verdict, try_reranker
 from rayrec.evaluation.results import evaluate_stages
 from rayrec.reranking.network import Reranker
@@ -58,9 +58,11 @@ def second_stage(
     fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
     verdict = try_reranker(pipeline, fold, rule, settings.search.metric, settings.seed, earlier)
     reranker, cap = verdict.reranker, settings.search.max_answer_ms
-    if finalist and finalist.keeps_reranker and not (reranker and reranker.reorders):
-        # All of validation has shown a gain that a fifth of it is too small to show.
-        reranker = reranker or trained(untrained_reranker(pipeline, fold, settings.seed), pipeline, fold.held_out, rule)
+    if finalist and finalist.keeps_reranker and not finalist.reads_users and not (reranker and reranker.reorders):
+        # All of validation has shown a gain that a fifth of it is too small to show. One that may be owed to users'
+        # earlier sessions does not count, since this reranker would not read them.
+        if reranker is None and (scorer := (lesson := Lesson.of(pipeline, fold)).scorer(rule, earlier=earlier)):
+            reranker = lesson.reranker(scorer)
         return Verdict(_reordering(reranker, True), finalist.alone, finalist.reranked, finalist.reranker_margin)
     if cap and answer_ms(replace(pipeline, reranker=reranker), fold.held_out, rule) > cap:
         return replace(verdict, reranker=_reordering(reranker, False))

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 import rayrec
 from rayrec.commands import run
 from rayrec.config.evaluation import EvalConfig
+from rayrec.config.settings import Settings
 from rayrec.data.sessions import DAY
 from rayrec.data.visits import Visits
+from rayrec.evaluation.cross_fitting import as_served
 from rayrec.evaluation.results import evaluate_stages
 from rayrec.reranking.users import USER_FEATURES
 from rayrec.retrieval.filters import Filter
@@ -131,3 +133,10 @@ def test_a_mailing_has_one_row_for_each_user(head, folder, tmp_path):
     model, rows = rayrec.load(folder), {row["user"]: row for row in pq.read_table(tmp_path / "out").to_pylist()}
     assert len(rows) == len(model.bundle.catalogue.users)
     assert rows[USER]["items"] == ids(model.recommend(user=USER, k=3))
+
+
+def test_a_trial_is_judged_with_the_users_earlier_sessions_that_its_reranker_will_read(regulars_bundle, regulars_fold):
+    first_stage = replace(regulars_bundle.pipeline, reranker=None)
+    judged = as_served(first_stage, regulars_fold, Settings())
+    assert judged.pipeline.reranker.reads_users
+    assert judged.alone.mean < 0.15 < 0.25 < judged.score.mean

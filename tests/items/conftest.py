@@ -2,7 +2,7 @@ import pytest
 
 import rayrec
 from rayrec.artifacts.bundle import Bundle
-from rayrec.evaluation.reranker_gain import training_examples
+from rayrec.evaluation.lessons import training_examples
 from rayrec.pipeline import Pipeline
 from rayrec.reranking.features import ATTRIBUTE_FEATURES, BASIC_FEATURES
 from rayrec.reranking.network import Reranker
