@@ -10,7 +10,8 @@ from torch import Tensor
 
 from rayrec.reranking.scorer import Scorer
 
-QUERIES_PER_STEP, EPOCHS, MIN_STEPS = 128, 10, 200
+QUERIES_PER_STEP, EPOCHS = 128, 10
+MIN_STEPS = 40  # with many more, it learns a small log's few examples by heart
 
 
 class TrainingExamples(NamedTuple):
