@@ -72,6 +72,25 @@ def test_the_console_examples_run_on_a_private_server(shop, tmp_path):
         assert server.wait(90) == 0
 
 
+@pytest.mark.slow(extra_minutes=3)
+def test_the_console_examples_of_own_ranges_and_models_run(head, shop, tmp_path):
+    """The files that they name are the pages' own examples. Only the searches' budgets are cut."""
+    shutil.copy(shop, tmp_path / "clicks.csv")
+    (tmp_path / "acme").mkdir()
+    (tmp_path / "acme" / "models.py").write_text(example("docs/models.md", "python").partition("check_model(")[0])
+    (tmp_path / "space.yaml").write_text(example("docs/search.md", "yaml"))
+    user = environment(HOME=str(tmp_path), RAYREC_STORAGE=None, PYTHONPATH=f"{tmp_path}:{ROOT}")
+    lines = [line for page in ("search", "models") for line in console_lines(f"docs/{page}.md")]
+    for line in (line for line in lines if not re.match("rayrec (serve|tune all)", line)):
+        line += " search.trials=2 train.epochs=1 rerank.enabled=false" * line.startswith("rayrec tune")
+        done = subprocess.run(line, shell=True, cwd=tmp_path, env=user, capture_output=True, text=True)
+        assert done.returncode == 0, line + done.stdout + done.stderr
+
+
+def example(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)[-1]
+
+
 def console_lines(page):
     return re.findall(r"^\$ (.*)", (ROOT / page).read_text(), re.M)
 
