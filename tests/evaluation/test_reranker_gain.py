@@ -24,11 +24,10 @@ def test_the_reranker_is_kept_where_it_helps():
 
 
 def test_the_reranker_gains_nothing_on_random_items():
-    """Chance passes a 95% interval now and then, so one log in three may keep it."""
-    logs = np.random.default_rng(1).integers(200, size=(3, 1200, 5))
-    verdicts = [try_reranker(*first_stage("fpmc", clicks, 200), Filter(), "mrr@20", seed=0) for clicks in logs]
-    assert sum(verdict.reranker is not None for verdict in verdicts) <= 1
-    assert abs(np.mean([verdict.reranked - verdict.alone for verdict in verdicts])) < 0.01
+    for clicks in np.random.default_rng(1).integers(200, size=(3, 1200, 5)):
+        verdict = try_reranker(*first_stage("fpmc", clicks, 200), Filter(), "mrr@20", seed=0)
+        assert verdict.reranker is None
+        assert abs(verdict.reranked - verdict.alone) < 0.01
 
 
 def test_too_few_queries_leave_the_reranker_out():
