@@ -38,7 +38,13 @@ class Lesson:
         return cls(pipeline, counts, queries.naming_their_type(np.arange(len(queries)) % 2 == 0))
 
     def examples(self, rule: Filter, scorer: Scorer) -> TrainingExamples:
-        return training_examples(self.pipeline, self.counts, self.queries, rule, scorer)
+        """The queries whose target made the shortlist."""
+        histories = self.pipeline.readable(self.queries.histories)
+        usable = np.flatnonzero((histories.lengths > 0) & (self.queries.targets >= 0))
+        targets = self.queries.targets[usable, None]
+        return examples_of(
+            self.pipeline, self.counts, scorer, histories[usable], rule, lambda rows, items: items == targets[rows]
+        )
 
     def scorer(self, rule: Filter, users: bool = False, earlier: "Lesson | None" = None) -> Scorer | None:
         """A trained network for the lists within sessions. None if there are too few examples."""
@@ -59,18 +65,6 @@ class Lesson:
             return False
         starts, stops = users.visits.before(histories.users, histories.events.times[histories.starts]).T
         return bool(np.mean(stops > starts) >= MIN_RETURNING_SHARE)
-
-
-def training_examples(
-    pipeline: Pipeline, reranker: Reranker, queries: Queries, rule: Filter, scorer: Scorer | None = None
-) -> TrainingExamples:
-    """The queries whose target made the shortlist."""
-    histories = pipeline.readable(queries.histories)
-    usable = np.flatnonzero((histories.lengths > 0) & (queries.targets >= 0))
-    targets = queries.targets[usable, None]
-    return examples_of(
-        pipeline, reranker, scorer or reranker, histories[usable], rule, lambda rows, items: items == targets[rows]
-    )
 
 
 def train_if_enough(scorer: Scorer, examples: TrainingExamples) -> bool:

@@ -2,7 +2,7 @@ import pytest
 
 import rayrec
 from rayrec.artifacts.bundle import Bundle
-from rayrec.evaluation.lessons import training_examples
+from rayrec.evaluation.lessons import Lesson
 from rayrec.pipeline import Pipeline
 from rayrec.reranking.features import ATTRIBUTE_FEATURES, BASIC_FEATURES
 from rayrec.reranking.network import Reranker
@@ -39,7 +39,8 @@ def bundle(fold, tmp_path_factory):
     model = fitted(recipe := small_recipe("sasrec"), fold)
     reranker = Reranker([*BASIC_FEATURES, *ATTRIBUTE_FEATURES])
     reranker.observe(fold.train, model)
-    train(reranker, training_examples(Pipeline(model, fold.catalogue.popularity), reranker, fold.held_out, Filter()))
+    lesson = Lesson(Pipeline(model, fold.catalogue.popularity), reranker, fold.held_out)
+    train(reranker, lesson.examples(Filter(), reranker))
     folder = tmp_path_factory.mktemp("described-bundle")
     Bundle(recipe, fold.catalogue, model, reranker).save(Location.of(folder))
     return folder
