@@ -31,10 +31,14 @@ class Verdict:
     reranked: float | None = None
     margin: float | None = None
 
+    @property
+    def reorders(self) -> bool:
+        return self.reranker is not None and self.reranker.reorders
+
     def as_json(self) -> dict[str, Any]:
         reranker = self.reranker
         return {
-            "kept": bool(reranker and reranker.reorders),
+            "kept": self.reorders,
             "alone": self.alone,
             "reranked": self.reranked,
             "margin": self.margin,
@@ -70,6 +74,13 @@ def try_reranker(
     reorders, noise = alone.trails(reranked), margin(reranked.gains - alone.gains, checked.sessions)
     reranker = counts.with_scorers(within, first, reorders, model) if reorders or first else None
     return Verdict(reranker, alone.mean, reranked.mean, noise)
+
+
+def unchecked_reranker(pipeline: Pipeline, fold: Fold, rule: Filter, earlier: Lesson | None) -> Reranker | None:
+    """One that learns from all of validation, and so has nothing left to be checked on."""
+    lesson = Lesson.of(pipeline, fold)
+    scorer = lesson.scorer(rule, earlier=earlier)
+    return None if scorer is None else lesson.reranker(scorer)
 
 
 def _first_scorer(pipeline: Pipeline, counts: Reranker, visits: NextVisits, rule: Filter, seed: int) -> Scorer | None:

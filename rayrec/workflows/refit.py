@@ -10,8 +10,7 @@ from rayrec.cluster.assigned import node_name
 from rayrec.data.shards import Fold, Shards
 from rayrec.evaluation.indexing import try_index
 from rayrec.evaluation.latency import answer_ms
-from rayrec.evaluation.lessons import Lesson
-from rayrec.evaluation.reranker_gain import Verdict, try_reranker
+from rayrec.evaluation.reranker_gain import Verdict, try_reranker, unchecked_reranker
 from rayrec.evaluation.results import evaluate_stages
 from rayrec.reranking.network import Reranker
 from rayrec.retrieval.filters import Filter
@@ -58,11 +57,10 @@ def second_stage(
     fold = replace(fold, held_out=fold.held_out.at_most(settings.eval.max_valid_queries))
     verdict = try_reranker(pipeline, fold, rule, settings.search.metric, settings.seed, earlier)
     reranker, cap = verdict.reranker, settings.search.max_answer_ms
-    if finalist and finalist.keeps_reranker and not finalist.reads_users and not (reranker and reranker.reorders):
-        # All of validation has shown a gain that a fifth of it is too small to show. One that may be owed to users'
-        # earlier sessions does not count, since this reranker would not read them.
-        if reranker is None and (scorer := (lesson := Lesson.of(pipeline, fold)).scorer(rule, earlier=earlier)):
-            reranker = lesson.reranker(scorer)
+    # All of validation may have shown a gain that a fifth of it is too small to show. One that may be owed to users'
+    # earlier sessions does not count, since a reranker that has not earned them does not read them.
+    if finalist and finalist.keeps_reranker and not finalist.reads_users and not verdict.reorders:
+        reranker = reranker or unchecked_reranker(pipeline, fold, rule, earlier)
         return Verdict(_reordering(reranker, True), finalist.alone, finalist.reranked, finalist.reranker_margin)
     if cap and answer_ms(replace(pipeline, reranker=reranker), fold.held_out, rule) > cap:
         return replace(verdict, reranker=_reordering(reranker, False))
