@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f cluster/Dockerfile -t YOUR_REGISTRY/rayrec:0.1.0 .
+# From the repository's root: docker build -f cluster/Dockerfile -t YOUR_REGISTRY/rayrec:0.2.0 .
 FROM rayproject/ray:2.61.0-py314-gpu
 
 ENV RAY_SERVE_THROUGHPUT_OPTIMIZED=1 RAY_SERVE_ENABLE_HA_PROXY=1 RAY_USAGE_STATS_ENABLED=0

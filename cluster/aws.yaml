@@ -5,7 +5,7 @@ idle_timeout_minutes: 5
 auth_mode: token # ray up gives every node this machine's token
 
 docker:
-  image: YOUR_REGISTRY/rayrec:0.1.0
+  image: YOUR_REGISTRY/rayrec:0.2.0
   container_name: rayrec
   run_options:
     - --env=RAYREC_STORAGE=s3://YOUR_BUCKET/rayrec

@@ -12,7 +12,7 @@ spec:
     spec:
       serviceAccountName: YOUR_SERVICE_ACCOUNT
       restartPolicy: Never
-      containers: [{name: submitter, image: YOUR_REGISTRY/rayrec:0.1.0}]
+      containers: [{name: submitter, image: YOUR_REGISTRY/rayrec:0.2.0}]
   rayClusterSpec:
     rayVersion: 2.61.0
     enableInTreeAutoscaling: true
@@ -24,7 +24,7 @@ spec:
           serviceAccountName: YOUR_SERVICE_ACCOUNT # reaches the bucket and the registry
           containers:
             - name: head
-              image: YOUR_REGISTRY/rayrec:0.1.0
+              image: YOUR_REGISTRY/rayrec:0.2.0
               env: &env [{name: RAYREC_STORAGE, value: "s3://YOUR_BUCKET/rayrec"}]
               resources: {limits: {cpu: 4, memory: 16Gi}}
     workerGroupSpecs:
@@ -38,6 +38,6 @@ spec:
             serviceAccountName: YOUR_SERVICE_ACCOUNT
             containers:
               - name: worker
-                image: YOUR_REGISTRY/rayrec:0.1.0
+                image: YOUR_REGISTRY/rayrec:0.2.0
                 env: *env
                 resources: {limits: {cpu: 8, memory: 24Gi, nvidia.com/gpu: 1}}

@@ -29,7 +29,7 @@ spec:
           serviceAccountName: YOUR_SERVICE_ACCOUNT # reaches the bucket and the registry
           containers:
             - name: head
-              image: YOUR_REGISTRY/rayrec:0.1.0
+              image: YOUR_REGISTRY/rayrec:0.2.0
               env: &env
                 - {name: RAYREC_STORAGE, value: "s3://YOUR_BUCKET/rayrec"}
                 - {name: RAYREC_API_KEY, valueFrom: {secretKeyRef: {name: rayrec, key: key}}}
@@ -47,6 +47,6 @@ spec:
             serviceAccountName: YOUR_SERVICE_ACCOUNT
             containers:
               - name: worker
-                image: YOUR_REGISTRY/rayrec:0.1.0
+                image: YOUR_REGISTRY/rayrec:0.2.0
                 env: *env
                 resources: {limits: {cpu: 2, memory: 8Gi}}
