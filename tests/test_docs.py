@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.csv
 import pytest
 
+from rayrec.config.compose import parse_arguments, settings_from
 from rayrec.data.demo import demo_items
 from tests.processes import QUICK_DRAIN, background, environment, wait_for
 
@@ -93,6 +94,15 @@ def example(page, language):
 
 def console_lines(page):
     return re.findall(r"^\$ (.*)", (ROOT / page).read_text(), re.M)
+
+
+def test_each_setting_in_the_manual_is_accepted_as_typed():
+    """Paths are left out, since they name the reader's own files and buckets."""
+    text = "".join(page.read_text() for page in [ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")])
+    words = set(re.findall(r"`((?:data|eval|search|resources|rerank|retrieval|serve)\.[\w.]+(?<!path)=[^` ]*)`", text))
+    assert "data.target_events=[purchase]" in words
+    for word in words:
+        settings_from(parse_arguments([word]))
 
 
 def test_the_settings_page_is_current():

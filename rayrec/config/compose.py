@@ -1,10 +1,10 @@
 """From `key=value` arguments and YAML presets to `Settings`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import hydra
 import yaml
@@ -12,6 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
+from rayrec.config.base import Config
 from rayrec.config.plugins import import_plugins
 from rayrec.config.settings import Settings
 from rayrec.errors import InputError, one_line, unknown
@@ -19,7 +20,6 @@ from rayrec.storage import Location
 
 _PACKAGE = Path(__file__).parents[1]
 YAML_ROOT = _PACKAGE / "yaml" if (_PACKAGE / "yaml").is_dir() else _PACKAGE.parent  # in a wheel, or in a checkout
-LISTS = ("data.events", "data.header", "data.no_item", "data.guests", "plugins")
 SPACE = "search.space"
 PATHS = ("path", "test_path", "items_path")
 
@@ -40,11 +40,12 @@ def _composed(folder: str, name: str) -> dict[str, Any]:
 def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
     """Only lists go through Hydra's grammar, which would expand `${x}` and refuse many paths."""
     values: dict[str, Any] = {}
+    lists = set(_list_keys(Settings))
     for argument in arguments:
         key, has_value, text = argument.lstrip("+").partition("=")
         if not has_value:
             raise InputError(f"Expected key=value, got {argument!r}.")
-        parse = _parse_list if key in LISTS else _parse_range if key.startswith(f"{SPACE}.") else None
+        parse = _parse_list if key in lists else _parse_range if key.startswith(f"{SPACE}.") else None
         values[key] = None if text == "null" else parse(key, text) if parse else text
     return values
 
@@ -105,6 +106,14 @@ def _with(tree: Any, path: list[str], value: Any) -> Any:
         return value
     branch = tree if isinstance(tree, dict) else {}
     return branch | {path[0]: _with(branch.get(path[0]), path[1:], value)}
+
+
+def _list_keys(config: type[Config], prefix: str = "") -> Iterator[str]:
+    for name, field in config.model_fields.items():
+        if isinstance(field.default, Config):
+            yield from _list_keys(type(field.default), f"{prefix}{name}.")
+        elif list in map(get_origin, (field.annotation, *get_args(field.annotation))):
+            yield prefix + name
 
 
 def _parse_list(key: str, text: str) -> list[str]:

@@ -26,6 +26,12 @@ def test_values_take_their_fields_types_over_a_preset():
     assert (chosen.name, chosen.data.events) == ("007", ["view", "add to cart"])
 
 
+@pytest.mark.parametrize("key", ["item_attributes", "header", "no_item", "guests", "events", "target_events"])
+@pytest.mark.parametrize(("text", "expected"), [("[a,'b c']", ["a", "b c"]), ("a", ["a"]), ("[]", [])])
+def test_every_list_can_be_typed(key, text, expected):
+    assert getattr(settings(f"data.{key}={text}").data, key) == expected
+
+
 @pytest.mark.parametrize(
     ("word", "message"),
     [
