@@ -12,6 +12,8 @@ def main(options: Namespace) -> None:
     settings = settings_of(words)
     if (options.add or options.remove) and not (ids or options.file):
         raise InputError("Name the items, or a --file of them.")
+    if options.clear and (ids or options.file):
+        raise InputError("--clear makes every item available, so it takes no items. For just these, use --remove.")
     application = Application.find(settings)
     store = application.store
     if not (store.folder / "bundles").exists():

@@ -84,6 +84,7 @@ def test_ids_are_added_and_removed_singly(store, capsys):
     assert "1 of 2 ids match the model's items. Not so: next-week" in capsys.readouterr().out
     assert unavailable(store, "--remove", "014", "not-in-the-log") == 0
     assert [unavailable(store, *words) for words in (["--remove", "010"], ["--add", "?"], ["--add"], ["?"])] == [2] * 4
+    assert unavailable(store, "--clear", "003") == 2
     assert store.unavailable() == ["003", "next-week"]
     assert unavailable(store, "--clear") == 0
     assert store.unavailable() == []
