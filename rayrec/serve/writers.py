@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from rayrec.artifacts.releases import Arm, Release
 from rayrec.artifacts.traffic import EVENTS, LISTS, TrafficLog
+from rayrec.data.sessions import SECOND
 from rayrec.errors import InputError
 from rayrec.request import Ranking, Request, microseconds
 from rayrec.serve.loaded import LoadedRelease
@@ -101,13 +102,12 @@ class ItemWriter:
 
 def event_rows(events: list[Event]) -> list[Row]:
     """Every row gets a session and a time, as a log needs them, and a digest of what the client sent."""
-    now, today = time.time_ns() // 1000, time.strftime("%Y-%m-%d", time.gmtime())
-    rows = []
+    now, rows = time.time_ns() // 1000, []
     for event in events:
         given = microseconds(event.time) if event.time else None
         sent = (event.request_id or None, event.user or None, event.session or None, event.item, event.event, given)
         digest = int.from_bytes(hashlib.blake2b(repr(sent).encode(), digest_size=8).digest(), signed=True)
-        day = event.time.date().isoformat() if event.time else today
+        day = time.strftime("%Y-%m-%d", time.gmtime((now if given is None else given) // SECOND))
         session = event.session or (f"{event.user} {day}" if event.user else event.request_id)
         rows.append((*sent[:2], session, event.item, event.event, now if given is None else min(given, now), digest))
     return rows

@@ -46,6 +46,12 @@ def test_an_event_is_stored_before_it_is_acknowledged(http, log):
         assert logged(log, "events", "twice") == [event | {"time": pd.Timestamp(event["time"])}]
 
 
+def test_a_users_day_is_one_session_however_its_times_are_written(http, log):
+    times = ["2025-01-04T23:30:00Z", "2025-01-05T08:45:00+09:00"]
+    http.post("/events", json={"events": [CLICK | {"request_id": "zones", "time": time} for time in times]})
+    assert [row["session"] for row in logged(log, "events", "zones")] == ["u1 2025-01-04"] * 2
+
+
 @pytest.mark.parametrize(
     ("event", "headers", "status", "message"),
     [
