@@ -29,8 +29,9 @@ def table(title, config, prefix, without=Config):
 print("# Settings\n\nGive them as `key=value`, or as a dict in Python. `null` unsets one, and a list is `[a,b]`.")
 print("Commands exit with 0 on success, 2 on bad input, 130 when interrupted, and 1 otherwise.")
 table("## General", Settings, "")
-for section in ("data", "eval", "search", "resources", "rerank", "serve"):
-    table(f"## `{section}`", Settings.model_fields[section].annotation, f"{section}.")
+for section, field in Settings.model_fields.items():
+    if isinstance(field.default, Config):
+        table(f"## `{section}`", field.annotation, f"{section}.")
 table("## `train`", TrainConfig, "train.")
 print("\n## Models\n\nA model's file in [`search_spaces/`](../search_spaces) may change any default above or below.")
 table("### Every network", NetworkConfig, "model.")

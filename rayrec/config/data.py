@@ -54,7 +54,7 @@ class DataConfig(Config):
     path: str | None = None
     """A file, folder, glob or URI. With none, the synthetic demo shop."""
     test_path: str | None = None
-    """A given test split. Both logs are then taken as they are, with no filtering."""
+    """A given test split. Short sessions then stay in both logs, and by default so do duplicates."""
     items_path: str | None = None
     """A table with a row for each item: its title, categories, price and anything else."""
     columns: Columns = Columns()
