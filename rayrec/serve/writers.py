@@ -103,13 +103,15 @@ class ItemWriter:
 def event_rows(events: list[Event]) -> list[Row]:
     """Every row gets a session and a time, as a log needs them, and a digest of what the client sent."""
     now, rows = time.time_ns() // 1000, []
-    for event in events:
+    for arrived, event in enumerate(events, start=now):  # a microsecond apart, so that they keep their order
         given = microseconds(event.time) if event.time else None
         sent = (event.request_id or None, event.user or None, event.session or None, event.item, event.event, given)
         digest = int.from_bytes(hashlib.blake2b(repr(sent).encode(), digest_size=8).digest(), signed=True)
         day = time.strftime("%Y-%m-%d", time.gmtime((now if given is None else given) // SECOND))
         session = event.session or (f"{event.user} {day}" if event.user else event.request_id)
-        rows.append((*sent[:2], session, event.item, event.event, now if given is None else min(given, now), digest))
+        rows.append(
+            (*sent[:2], session, event.item, event.event, arrived if given is None else min(given, arrived), digest)
+        )
     return rows
 
 

@@ -54,6 +54,11 @@ def test_an_event_that_is_sent_twice_counts_once_and_the_ordinary_reader_takes_t
     assert Path(log.folder.path).stat().st_mode & 0o077 == 0
 
 
+def test_events_with_no_time_keep_the_order_of_their_request(log):
+    send(log, *({"session": "s", "item": item} for item in "qwertyuiop"))
+    assert log.events_after(0)["item"].to_pylist() == list("qwertyuiop")
+
+
 def test_tidying_merges_files_and_deletes_old_days_even_during_a_read(log):
     for number in range(5):
         send(log, {"session": "s", "item": number})
