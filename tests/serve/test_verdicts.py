@@ -71,6 +71,7 @@ def test_status_counts_each_user_and_each_event_once(tmp_path, capsys, monkeypat
     serve("new", ["earlier"], user="dee", experiment=1)
     serve(None, ["named"], user="eve")
     send(request_id="a1", session="a", event="click", copies=2)
+    send(request_id="c1", session="shown", event="Impression")
     send(request_id="earlier", session="d", event="click")
     send(user="logged in since", session="visit", event="Purchase")
     send(user="cy", session="c", event="purchase", time=now - timedelta(hours=1))  # before the experiment reached them
@@ -92,6 +93,6 @@ def test_status_counts_each_user_and_each_event_once(tmp_path, capsys, monkeypat
     assert (current["unknown_items"], new["unknown_items"], new["fallbacks"]) == (0, 0.5, 0.5)
     assert (current["recent"]["recall"], current["recent"]["queries"]) == (0.5, 2)
     assert current["tested_recall"] == json.loads((tmp_path / "old" / "summary.json").read_text())["test"]["recall@20"]
-    assert (application["events"], application["replicas"], application["verdict"]["winner"]) == (8, [], None)
+    assert (application["events"], application["replicas"], application["verdict"]["winner"]) == (9, [], None)
     assert command(["status", f"storage={tmp_path}"]) == 0
     assert "No winner yet" in capsys.readouterr().out

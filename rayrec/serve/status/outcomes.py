@@ -8,6 +8,7 @@ import duckdb
 from pydantic import BaseModel
 
 from rayrec.artifacts.releases import Arm, Release
+from rayrec.data.event_types import NO_SIGN_OF_INTEREST
 from rayrec.data.reading.sql import listed, literal
 from rayrec.evaluation.sequential import Estimate, critical_value, difference, rate
 
@@ -15,7 +16,9 @@ PURCHASES = ("purchase", "order", "buy", "transaction")
 ALPHA = 0.05 / 2  # for each of the two rates, as either may name a winner
 # The minute allows for clients' clocks, and for times that are cut to the second.
 OUTCOMES_OF_LISTS = f"""CREATE OR REPLACE TEMP VIEW outcomes AS
-    WITH clicked AS (SELECT DISTINCT request_id FROM events WHERE lower(event) NOT IN {listed(PURCHASES)}),
+    WITH clicked AS (
+        SELECT DISTINCT request_id FROM events WHERE lower(event) NOT IN {listed(PURCHASES)}
+            AND NOT regexp_matches(lower(event), {literal(NO_SIGN_OF_INTEREST.pattern)})),
     bought AS (
         SELECT unit, max(time) AS last_time FROM (
             SELECT unnest(['u' || user, 's' || session, 'r' || request_id]) AS unit, time
