@@ -49,7 +49,7 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     last = next(reversed(store.history()), None)
     public = is_public(settings.serve, last, running=False)
     release = stage(store, arguments["run"], settings.serve.model_copy(update={"public": public}))
-    release = beside(last, release, settings.serve.share or 1)
+    release = beside(last, release, settings.serve.share)
     return _application(store, store.begin_rollout(release), settings.resources.device)
 
 
@@ -61,7 +61,7 @@ def roll_out(store: ReleaseStore, release: Release, device: str = "auto") -> str
     if serve_client() is None:
         _start_serve(config)
     host, port = _listening_on()
-    asked = config.model_dump(include={"host", "port"}, exclude_defaults=True, exclude_unset=True)
+    asked = config.model_dump(include={"host", "port"}, exclude_unset=True)
     if not asked.items() <= {"host": host, "port": port}.items():
         raise InputError(f"Serve already listens on {host}:{port} in this cluster, and its first address holds.")
     release = store.begin_rollout(release)

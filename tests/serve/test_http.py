@@ -13,10 +13,17 @@ import pandas as pd
 import pytest
 
 import rayrec
+from rayrec.artifacts.releases import ReleaseStore
 from rayrec.commands import run
+from rayrec.config.serving import ServeConfig
 from rayrec.evaluation.metrics import accuracy
 from rayrec.request import MAX_K
+from rayrec.serve.app import build
+from rayrec.serve.experiments import beside
+from rayrec.serve.staging import stage
+from rayrec.storage import Location
 from tests import processes
+from tests.serve.stored import small_run
 from tests.serve.traffic import stalled_uploads, traffic
 
 FULL = {
@@ -165,6 +172,23 @@ def test_unavailable_items_leave_without_a_redeploy(http):
     processes.wait_for(lambda: best() != item, seconds=20)
     assert run(["unavailable", "--clear", "serve.app=shop"]) == 0
     processes.wait_for(lambda: best() == item, seconds=20)
+
+
+def test_an_address_that_serve_does_not_listen_on_is_refused_even_if_it_is_the_default(http, finished, capsys):
+    assert run(["serve", finished.path, "serve.app=shop", "serve.port=8000"]) == 2
+    assert "already listens" in capsys.readouterr().err
+
+
+def test_a_config_file_that_is_applied_again_ends_no_experiment(http, tmp_path):
+    store, runs = (
+        ReleaseStore(Location.of(tmp_path / "serving" / "rayrec")),
+        {None: "run/best", 0.1: "run/models/item_knn"},
+    )
+    for share, bundle in runs.items():
+        staged = stage(store, str(folder := small_run(tmp_path / str(share), bundle)), ServeConfig())
+        store.record(store.begin_rollout(beside(next(iter(store.history()), None), staged, share)))
+    application = build({"run": str(folder), "storage": str(tmp_path)})
+    assert application._bound_deployment.user_config["release"]["experiment"]["share"] == 0.1
 
 
 def test_the_example_client(http):
