@@ -1,6 +1,6 @@
 """Changing a bundle's items and users with no training."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 import torch
 
 from rayrec.artifacts.bundle import Bundle, Manifest, checksums
+from rayrec.data.attributes import AVAILABLE, PRICE, TITLE
 from rayrec.data.catalogue import MAX_ID_LENGTH, Catalogue, Vocabulary
 from rayrec.data.forgotten import Digests
+from rayrec.data.reading.columns import ATTRIBUTE_NAMES, USUAL_NAMES, first_named, plain
 from rayrec.devices import CPU
 from rayrec.errors import InputError
 from rayrec.models.base import Network, load_weights
@@ -22,11 +24,16 @@ from rayrec.reranking.network import Reranker
 from rayrec.storage import Location
 
 MAX_ATTRIBUTES = 200
+ROLE_NAMES = {
+    TITLE: ATTRIBUTE_NAMES[TITLE].removesuffix("description"),  # which would overwrite a title that the item has
+    PRICE: USUAL_NAMES["price"],
+    AVAILABLE: ATTRIBUTE_NAMES[AVAILABLE],
+}
 
 
 def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     """A bundle in which the items are added or changed. Each has an `id`, and any attributes."""
-    changes = _by_id(items)
+    changes = {name: by_role(row, bundle.catalogue.attributes.kinds) for name, row in _by_id(items).items()}
     catalogue = _changed(bundle.catalogue, changes)
     if catalogue.attributes.vectors is bundle.catalogue.attributes.vectors:  # the model has nothing to learn of
         return replace(bundle, catalogue=catalogue)
@@ -40,6 +47,16 @@ def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     if bundle.index and isinstance(model, Network) and model.device == CPU:
         index = bundle.index.with_changed(model, catalogue.items.look_up(list(changes)))
     return replace(bundle, catalogue=catalogue, model=model, reranker=reranker, index=index)
+
+
+def by_role(item: Mapping[str, Any], attributes: Collection[str]) -> dict[str, Any]:
+    """With a name such as `in_stock` read as an item table's would be, unless it is an attribute of its own."""
+    item, taken = dict(item), set(map(plain, attributes))
+    for role, spellings in ROLE_NAMES.items():
+        name = first_named(list(item), [role, *(one for one in spellings.split() if one not in taken)])
+        if name is not None:
+            item[role] = item.pop(name)
+    return item
 
 
 def forget_in_bundle(folder: Location, users: Digests) -> bool:

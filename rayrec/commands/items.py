@@ -3,7 +3,7 @@ from argparse import Namespace
 
 from rayrec.artifacts.item_changes import ItemChanges, apply_changes, read_changes
 from rayrec.commands.shared import settings_of
-from rayrec.data.reading.item_table import read_item_rows
+from rayrec.data.preparation.attributes import read_item_rows
 from rayrec.errors import InputError
 from rayrec.recommender import Recommender
 from rayrec.workflows.deploy import Application

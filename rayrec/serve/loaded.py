@@ -10,6 +10,7 @@ from itertools import dropwhile
 import torch
 
 from rayrec.artifacts.bundle import Manifest, find_bundle
+from rayrec.artifacts.editing import by_role
 from rayrec.artifacts.item_changes import ItemChanges, Row, apply_changes, read_changes
 from rayrec.artifacts.releases import Arm, Release, ReleaseStore
 from rayrec.artifacts.watched import Watched
@@ -79,6 +80,7 @@ class LoadedRelease:
 
     def change_items(self, rows: list[Row]) -> None:
         """Store them for all replicas, if the arms can take them. This one has them when the call returns."""
+        rows = [by_role(row, self.arms["current"].attributes) for row in rows]  # stored rows are merged by name
         with self._changing:
             for recommender in self.arms.values():
                 try:

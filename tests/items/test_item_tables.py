@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from rayrec.data.extending import extended
-from rayrec.data.reading.item_table import read_item_rows
+from rayrec.data.preparation.attributes import read_item_rows
 from rayrec.errors import InputError
 from tests.data.prepared import finding
 from tests.items.shop import KINDS, event_log, item_table

@@ -35,7 +35,7 @@ def test_an_added_item_is_recommended_at_once_and_can_be_changed(model):
     model.add_items([{"id": "new", "Title": "red kite no. 3", "price": 45}])
     assert "new" not in ids(model.recommend(MUGS, k=20))
     assert [kind_of(item) for item in ids(model.recommend(["new"], exclude_seen=True))].count(8) >= 8
-    model.add_items([{"id": "new", "available": False}, {"id": "p1", "available": float("nan")}])
+    model.add_items([{"id": "new", "In stock": False}, {"id": "p1", "available": float("nan")}])
     assert model.unavailable == ["new"]
 
 

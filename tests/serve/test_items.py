@@ -46,6 +46,20 @@ def test_a_file_reaches_replicas_python_and_the_command(store, tmp_path, capsys)
     assert titles(load(run)) == {"010": "Old mug"}
 
 
+def test_a_shops_own_column_names_mean_what_they_do_in_a_table(store):
+    replica = LoadedRelease(store, store.history()[-1], torch.device("cpu"))
+    replica.change_items([{"id": "010", "Name": "Mug", "description": "Blue"}, {"id": "021", "available": True}])
+    replica.change_items([{"id": "021", "in_stock": False}])
+    assert titles(replica.arms["current"]) == {"010": "Mug"}
+
+
+def test_a_new_column_of_numbers_in_a_file_takes_a_range(store, tmp_path):
+    run = small_run(tmp_path / "shop")
+    (file := tmp_path / "items.csv").write_text("sku,rating\n010,4.5\n021,3\n")
+    assert command(["items", "--file", str(file), f"storage={tmp_path}", "serve.app=stored"]) == 0
+    assert [item.id for item in load(run).recommend(["003"], where={"rating": {"min": 4}}).items] == ["010"]
+
+
 def test_a_change_that_arrives_late_does_not_undo_a_newer_one(store):
     replica, changes = LoadedRelease(store, store.history()[-1], torch.device("cpu")), ItemChanges(store)
     replica.change_items([{"id": "010", "title": "Newer", "size": 5}])

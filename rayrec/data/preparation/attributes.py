@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from rayrec.data.catalogue import Vocabulary
 from rayrec.data.items import Items
 from rayrec.data.preparation.blocks import Blocks
 from rayrec.data.reading.columns import plain
+from rayrec.data.reading.files import find_files
 from rayrec.data.reading.item_table import ItemTable
 from rayrec.data.reading.log import Log
 from rayrec.data.reading.sql import sql
@@ -81,6 +83,13 @@ def described_items(
     encoded = to_learn.encoded(learned, log.config.text_encoder, is_known)
     shown = newest if newest.kinds == first.kinds else to_learn.attributes
     return replace(encoded, attributes=replace(encoded.attributes, columns=shown.columns, kinds=shown.kinds))
+
+
+def read_item_rows(path: str, config: DataConfig | None = None) -> list[dict[str, Any]]:
+    """A table as `add_items` takes it, typed as for training. An empty cell changes nothing."""
+    table = ItemTable.read(find_files(path, "--file"), config or DataConfig())
+    rows = pa.table(_typed(table.columns, len(table.ids)).columns | {"id": table.ids}).to_pylist()
+    return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 
 def _spelled_as(clicked: pa.Array, table: ItemTable) -> pa.Array:

@@ -1,14 +1,13 @@
 """The item table, as it is read: ids, and a column of text for each attribute."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrec.config.data import Columns, DataConfig
-from rayrec.data.attributes import AVAILABLE, PRICE, TITLE, as_decimals, availability
+from rayrec.data.attributes import AVAILABLE, PRICE, TITLE, availability
 from rayrec.data.reading import cells
 from rayrec.data.reading.columns import ATTRIBUTE_NAMES, candidates, first_named, plain
 from rayrec.data.reading.files import Found, find_files, suffix
@@ -68,14 +67,6 @@ class ItemTable:
             bare = (pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1") for ids in (encoded.dictionary, self.ids))
             found = pc.coalesce(found, pc.index_in(*bare))
         return found.take(encoded.indices)
-
-
-def read_item_rows(path: str, config: DataConfig | None = None) -> list[dict[str, Any]]:
-    """A table as `add_items` takes it. An empty cell changes nothing."""
-    table = ItemTable.read(find_files(path, "--file"), config or DataConfig())
-    columns = {name: as_decimals(values) if name == PRICE else values for name, values in table.columns.items()}
-    rows = pa.table(columns | {"id": table.ids}).to_pylist()
-    return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 
 def _layout(table: Table, reading: DataConfig, config: DataConfig) -> tuple[str, dict[str, str]]:
