@@ -82,6 +82,29 @@ def test_new_days_add_to_the_earlier_ones_and_a_bare_refresh_stays_with_them(run
     assert events_of(run) == len(log)
 
 
+def test_a_column_that_leaves_the_item_table_leaves_the_model_although_no_event_is_new(run, log, refresh, tmp_path):
+    table, week = tmp_path / "products.csv", log[log["session_id"] > 1700]
+    (products := pd.DataFrame({"id": log["item_id"].unique(), "stock": 3, "cost": 1.5})).to_csv(table, index=False)
+    refresh(week, f"data.items_path={table}")
+    assert {"stock", "cost"} <= rayrec.load(run).attributes.keys()
+    assert "Up to date" in refresh(week[10:])
+    products.drop(columns="cost").to_csv(table, index=False)
+    refresh()
+    assert {"stock", "cost"} & rayrec.load(run).attributes.keys() == {"stock"}
+    assert events_of(run) == len(log)
+
+
+def test_new_days_cannot_change_the_weights_of_the_earlier_ones(log, refresh):
+    assert "whole log" in refresh(
+        log[log["session_id"] > 1700].assign(event="view"), "data.event_weights.view=2", status=2
+    )
+
+
+def test_a_trials_bundle_that_became_current_is_retrained_for_all_its_epochs(run, refresh):
+    copy_bundle(Location.of(run / "models" / "gru4rec"), Location.of(run / "live"))  # as a rollback to it does
+    assert "refit epoch 4 of 4" in refresh(None, "--retrain")
+
+
 def test_a_whole_log_replaces_the_earlier_one(run, log, refresh):
     corrected = log[log["session_id"] % 10 > 0]
     assert "continued" in refresh(corrected)

@@ -24,10 +24,10 @@ def period_of(shards: Shards) -> tuple[int, int]:
     return min(one["min"] for one in extremes), max(one["max"] for one in extremes)
 
 
-def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, int] | None:
+def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, int | None] | None:
     """Shards beside the earlier ones, with all events of both in one part, and the time of the first that was added.
 
-    None if the newer ones add nothing.
+    None if the newer ones add no event and change no item table.
 
     With `continues`, a session's newer events follow its earlier ones, as where each user has one sequence.
     """
@@ -40,7 +40,8 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
     if own.names and not types.names:  # where every event counts as a click, a removal must not
         is_wanted = np.array(own.weights)[events_of(fresh, "type").to_numpy()] > 0
     fresh = _unknown_to(earlier, _retyped(fresh, types.places_of(own)), is_wanted)
-    if not len(fresh):
+    described = newer.items().over(earlier.items())
+    if not len(fresh) and (not described.is_listed.any() or described.digest() == earlier.items().digest()):
         return None
     first_added = pc.min(events_of(fresh, "time")).as_py()
     files: list[str] = []
@@ -80,7 +81,7 @@ def extended(earlier: Shards, newer: Shards, continues: bool) -> tuple[Shards, i
         "fingerprint": fingerprint[:16],
         "asked_from": {},
         "context": replace(earlier.summary.context, types=types),
-    } | write_items(newer.items().over(earlier.items()), folder / attempt)
+    } | write_items(described, folder / attempt)
     summary = earlier.summary.model_copy(update=newer.summary.model_dump(include={"source", "dropped"}) | changes)
     (folder / "manifest.json").write_json(summary.model_dump())
     return Shards(folder, summary), first_added

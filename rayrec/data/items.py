@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rayrec.data.attributes import Attributes, parquet_bytes
+from rayrec.data.attributes import TITLE, Attributes, parquet_bytes
 from rayrec.data.catalogue import Vocabulary
 from rayrec.data.text import WORDS, AttributeEncoder, Kind
 
 IDS = "ids.parquet"
+ALSO_IN_LOGS = (TITLE, "category", "brand")  # which may have come from the earlier log, and not from its table
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,26 @@ class Items:
         return replace(self, attributes=replace(self.attributes, vectors=vectors, encoder=encoder))
 
     def over(self, earlier: "Items") -> "Items":
-        """These items, and what only the `earlier` ones tell. An item that is no longer listed keeps its attributes."""
+        """These items, and what only the `earlier` ones tell.
+
+        An item that has left the table keeps its attributes. A column that has left it goes, as it may be private.
+        """
         if not len(earlier.ids):
             return self
         ids = Vocabulary.of(pa.chunked_array([self.ids.ids, earlier.ids.ids]))
         new, old = (items.attributes.take(items.ids.encode(ids.ids)) for items in (self, earlier))
         is_listed = np.pad(self.is_listed, (0, len(ids) - len(self.ids)))
         columns, kinds = old.columns | new.columns, old.kinds | new.kinds
+        if self.is_listed.any():
+            kinds = {name: kind for name, kind in kinds.items() if name in new.kinds or name in ALSO_IN_LOGS}
+            columns = {name: columns[name] for name in kinds}
         for name in old.columns.keys() & new.columns.keys():
             if old.columns[name].type == new.columns[name].type:
                 former = pc.if_else(is_listed, None, old.columns[name])
                 columns[name] = pc.coalesce(new.columns[name], former)
         merged = Items(ids, is_listed, replace(Attributes.none(len(ids)), columns=columns, kinds=kinds))
         encoders = [one.encoder for one in (old, new) if one.encoder]
-        learned = {name: kinds[name] for encoder in encoders for name in encoder.kinds}
+        learned = {name: kinds[name] for encoder in encoders for name in encoder.kinds if name in kinds}
         return merged.encoded(learned, (encoders and encoders[-1].language_model) or WORDS)
 
     def catalogue_after(self, clicked: Vocabulary) -> Vocabulary:

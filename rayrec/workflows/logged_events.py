@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rayrec.artifacts.run import Run
 from rayrec.artifacts.served_runs import stores_of
 from rayrec.artifacts.traffic import TrafficLog
-from rayrec.config.data import DataConfig
+from rayrec.config.data import Columns, DataConfig
 from rayrec.data.catalogue import Catalogue
 from rayrec.data.event_types import NO_SIGN_OF_INTEREST
 from rayrec.data.preparation.cache import Preparation
@@ -41,6 +41,8 @@ def events_after(run: Run, catalogue: Catalogue, has_users_whole: bool) -> pa.Ta
 def prepared(events: pa.Table, data: DataConfig, has_users_whole: bool, storage: Location) -> Iterator[Preparation]:
     """With the run's rules for cleaning, but for one: a client's odd id must not stop every later refresh."""
     changes = {key: getattr(DataConfig(), key) for key in ABOUT_FILES} | {"allow_bad_rows": True, "check_times": False}
+    if data.columns.user == "":  # the run is to hold no users
+        changes["columns"] = Columns(user="")
     config = data.model_copy(update=changes | {"sessions": "user" if has_users_whole else data.sessions})
     path = as_path(events, config, storage)
     try:

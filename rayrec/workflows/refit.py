@@ -78,7 +78,8 @@ def _reordering(reranker: Reranker | None, reorders: bool) -> Reranker | None:
 def refit(run: Run, bundle: Bundle, fold: Fold, worker: Worker, until: int | None = None) -> tuple[Bundle, list[str]]:
     """The same settings from nothing, and notes for the user. The reranker counts again and keeps what it learned."""
     bundle.model.eval()  # lets go of the former model's ranking tables, which are twice its size
-    fitting, epochs = worker.fitting(bundle.recipe, fold, until=until), bundle.training.epochs
+    fitting = worker.fitting(bundle.recipe, fold, until=until)
+    epochs = bundle.training.epochs or bundle.recipe.epochs  # a trial's bundle does not record them
     work = (bundle.recipe, fold.catalogue.shape, fold.catalogue.last_time, int(fold.catalogue.popularity.sum()), until)
     checkpoint = Checkpoint(run.folder / "scratch", (work, worker.settings.resources.workers), writes=worker.leads)
     done = checkpoint.restore(fitting.trainer) or 0

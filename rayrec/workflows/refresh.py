@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 MIN_EVENT_RATIO = 0.5  # of a whole log, against the one that the current model learned from
 MIN_KNOWN_SHARE = 0.1  # of a log's events
+ABOUT_TYPES = {"target_events", "event_weights"}  # settings that earlier shards keep
 SHARDS_ARE_GONE = "The shards of the run's earlier log are gone, so give the whole log this time."
 
 
@@ -141,7 +142,8 @@ class Refresh:
         if (events := logged_events.events_after(self.run, catalogue, has_users_whole)) is None:
             return earlier
         with logged_events.prepared(events, data, has_users_whole, self._storage) as preparation:
-            return _with_window(earlier, self._shards(preparation, catalogue), earlier.source, has_users_whole)
+            source = earlier.source.model_copy(update={"data": data})  # which may name another item table
+            return _with_window(earlier, self._shards(preparation, catalogue), source, has_users_whole)
 
     def _whole_log(
         self, given: Shards, data: DataConfig, preparation: Preparation, catalogue: Catalogue, training: Training
@@ -191,6 +193,8 @@ def _is_window(first: int, earlier: WholeLog | None, known_until: int) -> bool:
 def _with_window(earlier: WholeLog | None, window: Shards, source: Source, continues: bool) -> WholeLog:
     if earlier is None:
         raise InputError(SHARDS_ARE_GONE)
+    if source.data.model_dump(include=ABOUT_TYPES) != earlier.source.data.model_dump(include=ABOUT_TYPES):
+        raise InputError("To change data.target_events or data.event_weights, refresh with the whole log.")
     if (both := extended(earlier.shards, window, continues)) is None:
         return earlier
     shards, first_added = both

@@ -57,6 +57,8 @@ def update(
 ) -> Refreshed:
     """Make the run's `live/` from its bundle in `slot`, and the shards of everything."""
     current = Bundle.load(run.folder / slot, worker.device, exact=True)  # its index fits no later model
+    if not worker.settings.rerank.enabled:
+        current = replace(current, reranker=None)
     since = min(_learned_until(run, slot, current), LATEST if first_added is None else first_added)
     return Update(run, current, worker.fold(shards, None), since, worker).finish(shards, retrain, force)
 

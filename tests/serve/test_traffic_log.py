@@ -22,6 +22,7 @@ from rayrec.serve import writers
 from rayrec.serve.schema import Event, Refusal
 from rayrec.serve.staging import stage
 from rayrec.storage import Location
+from rayrec.workflows import logged_events
 from tests.serve.shoppers import table
 from tests.serve.stored import format_1_store
 
@@ -57,6 +58,14 @@ def test_an_event_that_is_sent_twice_counts_once_and_the_ordinary_reader_takes_t
 def test_events_with_no_time_keep_the_order_of_their_request(log):
     send(log, *({"session": "s", "item": item} for item in "qwertyuiop"))
     assert log.events_after(0)["item"].to_pylist() == list("qwertyuiop")
+
+
+@pytest.mark.parametrize(("column", "users"), [(None, 1), ("", 0)])
+def test_a_run_that_was_told_to_hold_no_users_learns_none_from_the_events(log, column, users):
+    send(log, *({"user": "ann", "session": "s", "item": item} for item in "ab"))
+    data = DataConfig(columns={"user": column})
+    with logged_events.prepared(log.events_after(0), data, False, log.store.storage) as preparation:
+        assert len(preparation.shards().fold(None).catalogue.users) == users
 
 
 def test_tidying_merges_files_and_deletes_old_days_even_during_a_read(log):
