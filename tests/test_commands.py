@@ -13,7 +13,7 @@ import pytest
 from rayrec import load
 from rayrec.artifacts.run import RunConfig
 from rayrec.commands import COMMANDS, run
-from rayrec.commands.shared import other_log
+from rayrec.commands.shared import log_to_score
 from rayrec.config.settings import Settings
 from tests.processes import background, command, free_port, listens, rayrec, wait_for
 
@@ -48,6 +48,7 @@ def test_help_imports_nothing_heavy(name):
         ("train sr_ian model.omega=2", "model.omega"),
         ("train sr_ian deploy=true serve.host=0.0.0.0", "RAYREC_API_KEY"),
         ("serve {shop}x", "does not exist"),
+        ("serve {shop} retrieval.method=exact", "cannot change a finished model"),
         ("refresh {shop}", "is not a run or a bundle"),
         ("rollback serve.app=never", "no earlier release"),
     ],
@@ -86,13 +87,14 @@ def test_recommend_scores_a_log_with_one_row_for_each_session(finished, tmp_path
     assert rows["fallback"].to_dict() == {"007": False, "7": False, "x": True}
 
 
-def test_another_log_is_cut_into_sessions_as_the_run_was(tmp_path):
+@pytest.mark.parametrize("bundle", ["best", "models/sasrec", "versions/0123"])
+def test_another_log_is_cut_into_sessions_as_the_run_was(tmp_path, bundle):
     (tmp_path / "log.csv").write_text("user,item,time\nu,a,1700000000\nu,b,1800000000\n")
     stored = RunConfig(
         settings=Settings(data={"split": "leave_one_out"}), spaces={}, fingerprint="", split_fingerprint=""
     )
     (tmp_path / "config.json").write_text(stored.model_dump_json())
-    _, preparation = other_log([f"data.path={tmp_path}/log.csv"], str(tmp_path / "best"))
+    preparation = log_to_score([f"data.path={tmp_path}/log.csv"], str(tmp_path / bundle))
     assert not preparation.log.cuts_when_idle
 
 

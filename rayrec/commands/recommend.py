@@ -8,7 +8,7 @@ import pyarrow as pa
 from rayrec.api import load
 from rayrec.artifacts.bundle import find_bundle
 from rayrec.cluster.session import ray_session
-from rayrec.commands.shared import items_and_settings, other_log, settings_of
+from rayrec.commands.shared import items_and_settings, log_to_score, settings_of
 from rayrec.console import console
 from rayrec.errors import InputError
 from rayrec.recommender import checked
@@ -68,7 +68,7 @@ def _line(item: Item) -> str:
 
 
 def _score(options: Namespace, words: list[str], request: Request, known_users: pa.Array) -> None:
-    preparation = other_log(words, options.target, with_bots=True)[1] if words else None  # every session gets its row
+    preparation = log_to_score(words, options.target) if words else None
     bundle, folder = find_bundle(options.target), Location.of(options.output)
     if folder.exists():
         raise InputError(f"{folder} exists. Choose a new --output.")

@@ -13,12 +13,19 @@ def settings_of(words: Sequence[str], target: str | None = None) -> Settings:
     return settings_for(parse_arguments(words), target)
 
 
-def other_log(words: Sequence[str], target: str, with_bots: bool = False) -> tuple[Settings, Preparation]:
-    """The log at `data.path`, whole: with no split and no filter."""
+def refuse_changes_to_the_model(words: Sequence[str]) -> None:
+    """For a command that uses a bundle as it is, and would otherwise pass them over in silence."""
+    for key in parse_arguments(words):
+        if key.partition(".")[0] in ("model", "train", "eval", "rerank", "retrieval"):
+            raise InputError(f"{key} cannot change a finished model. Give it to tune or train.")
+
+
+def log_to_score(words: Sequence[str], target: str) -> Preparation:
+    """The log at `data.path`, with every one of its sessions."""
+    refuse_changes_to_the_model(words)
     if not parse_arguments(words).get("data.path"):
         raise InputError("Name the log with data.path=FILE.")
-    settings = settings_of(words, target)
-    return settings, whole_log(settings, with_bots)
+    return whole_log(settings_of(words, target), with_bots=True)
 
 
 def items_and_settings(words: Sequence[str]) -> tuple[list[str], list[str]]:

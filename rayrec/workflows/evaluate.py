@@ -14,8 +14,8 @@ def evaluate_on_log(target: str, values: Mapping[str, Any]) -> dict[str, Any]:
     folder = find_bundle(target)
     if not values.get("data.path"):
         raise InputError("Name the log with data.path=FILE.")
-    settings = settings_for(values, target)
-    bundle, config = Bundle.load(folder), settings.eval  # after the settings, which import any plug-ins
+    settings = settings_for(values, target)  # first, as they import any plug-ins
+    bundle, config = Bundle.load(folder, exact=settings.retrieval.method == "exact"), settings.eval
     if "eval.exclude_seen" not in values:
         config = config.model_copy(update={"exclude_seen": bundle.exclude_seen})
     queries = whole_log(settings).shards().queries(bundle.catalogue, config.reveal_target_time)

@@ -32,13 +32,12 @@ def whole_log(settings: Settings, with_bots: bool = False) -> Preparation:
 
 
 def _inherited(target: Location) -> dict[str, Any]:
-    """A run, or its `best/` or `live/`, lends its way of reading logs and of serving."""
-    from rayrec.artifacts.run import Run  # this imports torch, which commands with no target are spared
+    """A run lends its way of reading logs and of serving, to any of its bundles too."""
+    from rayrec.artifacts.served_runs import run_around  # this imports torch, which commands with no target are spared
 
-    for run in (Run(target), Run(target.parent)):
-        if run.exists():
-            stored = run.config().settings.model_dump()
-            if source := run.current_source():
-                stored["data"] = source.data.model_dump()
-            return {key: stored[key] for key in INHERITED} | {"storage": str(run.folder.parent)}
-    return {}
+    if (run := run_around(target)) is None:
+        return {}
+    stored = run.config().settings.model_dump()
+    if source := run.current_source():
+        stored["data"] = source.data.model_dump()
+    return {key: stored[key] for key in INHERITED} | {"storage": str(run.folder.parent)}
