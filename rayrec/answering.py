@@ -91,13 +91,6 @@ class Answering:
             rankings.append(ranking)
         return rankings
 
-    def check(self, request: Request) -> None:
-        for name in (*(request.max_per or ()), *(request.fields or ())):
-            self.bundle.catalogue.attributes.named(name)
-        self._conditions(request)
-        self._types_of(request)
-        self.asked_by([request])
-
     def asked_by(self, requests: Sequence[Request]) -> np.ndarray | None:
         if not any(request.target for request in requests):
             return None

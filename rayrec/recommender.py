@@ -120,10 +120,6 @@ class Recommender:
         """Answer these users as strangers, although the bundle was read before they were forgotten."""
         self.answering = self.answering.leaving_out(self.answering.left_out, digests)
 
-    def check(self, request: Request) -> None:
-        """Raise the error that answering would, so that one request need not fail its batch."""
-        self.answering.check(request)
-
     def answer(self, requests: Sequence[Request], similar: bool = False) -> list[Recommendation]:
         rankings = self.rank(requests, similar)
         for ids, scores, answer in rankings:

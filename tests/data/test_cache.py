@@ -11,6 +11,7 @@ import pytest
 
 from rayrec.config.data import DataConfig
 from rayrec.data.demo import demo_shop
+from rayrec.data.preparation.sweep import sweep
 from rayrec.data.reading.frames import as_path
 from rayrec.errors import InputError
 from rayrec.storage import Location
@@ -98,12 +99,12 @@ def test_a_sweep_spares_what_is_kept_latest_or_in_use(tmp_path):
     preparation = checked(frames[1], tmp_path)
     preparation.shards()  # makes it the latest
 
-    preparation.sweep(kept=[entries[0].name], spare=2)
+    sweep(preparation.storage, kept=[entries[0].name], spare=2)
     assert [path.exists() for path in entries] == [path.exists() for path in frames] == [True, True, False, False, True]
     assert [path.exists() for path in leftovers] == [False, False, True]
     assert prepare(frames[0], storage=tmp_path).summary.files == contents_listed(entries[0])
     age(entries[0], 3)
-    preparation.sweep(kept=[], spare=0)
+    sweep(preparation.storage, kept=[], spare=0)
     assert [path.exists() for path in entries] == [False, True, False, False, False]
 
 

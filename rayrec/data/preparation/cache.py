@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from textwrap import shorten
@@ -14,7 +14,7 @@ from rayrec.data.demo import demo_file, demo_items_file
 from rayrec.data.forgotten import Forgotten
 from rayrec.data.preparation.in_memory import ListedBlocks
 from rayrec.data.preparation.inspection import Read
-from rayrec.data.preparation.sweep import SHARDS, SPARE_ENTRIES, remove_folder, sweep
+from rayrec.data.preparation.sweep import SHARDS, remove_folder
 from rayrec.data.preparation.writing import write_shards
 from rayrec.data.reading.files import Found, content_digest, files_below
 from rayrec.data.reading.item_table import ItemTable
@@ -95,13 +95,6 @@ class Preparation:
             names = " and ".join(empty).replace("valid", "validation")
             raise InputError(f"The {names} part has no event to predict. {self._split_advice()}")
         return Shards(folder, summary)
-
-    def sweep(self, kept: Collection[str], spare: int = SPARE_ENTRIES) -> None:
-        """Delete abandoned attempts, shards that no one has used lately, and the frames that they were made from.
-
-        `kept` has the names of shards' folders. Those stay, as do the `spare` latest others and all used in a day.
-        """
-        sweep(self.storage, kept, spare)
 
     @property
     def _files(self) -> list[list[Found]]:
