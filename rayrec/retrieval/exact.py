@@ -14,7 +14,7 @@ from rayrec.retrieval.filters import Filter, Pairs, seen_items
 from rayrec.retrieval.selection import top_k
 
 CPU_SCORES_PER_CHUNK, GPU_SCORES_PER_CHUNK = 6_000_000, 256_000_000
-MIN_ROWS, MAX_CPU_ROWS, MAX_GPU_ROWS = 32, 512, 8192
+MIN_ROWS, MAX_CPU_ROWS, MAX_GPU_ROWS = 32, 128, 8192  # with more, a network's states outgrow a CPU's cache
 TIE_BREAK = 1e-30  # per click, which is far below any score that a counting model gives
 
 
