@@ -129,8 +129,9 @@ class Planner:
         if not space.ranges:
             return
         rng = np.random.default_rng([self.settings.seed, self._number])
+        drawn = (("random", self._sampled(name, optuna.samplers.RandomSampler, rng)) for _ in range(DRAWS))
         if config.sampler == "random":
-            yield from (("random", self._sampled(name, optuna.samplers.RandomSampler, rng)) for _ in range(DRAWS))
+            yield from drawn
             return
         best = max(own, key=lambda record: (record.state == "completed", record.score), default=None)
         start = best.point if best else space.default_point
@@ -139,6 +140,7 @@ class Planner:
         if len(own) >= TPE_FROM and len(own) % 2 == 0:
             yield "tpe", start | self._sampled(name, optuna.samplers.TPESampler, rng, n_startup_trials=0)
         yield from (("neighbour", _neighbour(space, start, rng)) for _ in range(DRAWS))
+        yield from drawn  # a space of lists soon has no untried neighbour
 
     def _hints(self, name: str, best: Record | None) -> Iterator[tuple[str, Point]]:
         """What the leading network has gained by, and then the log's guesses that no model has tried."""

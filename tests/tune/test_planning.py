@@ -67,6 +67,11 @@ def test_a_number_of_trials_gives_each_required_model_one_and_the_rest_goes_wher
     assert (len(required_names("all")), required_names("hstu")) == (18, ["hstu"])
 
 
+def test_a_space_of_lists_is_tried_beyond_the_neighbours_of_its_best_point():
+    planner = planner_of("item_knn", {"model.fade": 0.7}, trials=12)
+    assert len({repr(record.point) for record in finish(planner, lambda recipe: 0.3)}) == 12
+
+
 def test_the_search_climbs_and_one_networks_gain_is_tried_on_another():
     def score(recipe):
         return 0.3 + 0.001 * min(recipe.epochs, 12) - 0.02 * recipe.model.item_dropout - 0.001 * (recipe.name == "narm")
