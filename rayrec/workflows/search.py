@@ -37,8 +37,8 @@ class Search:
     def __init__(self, selection: str, settings: Settings, searched: bool = True) -> None:
         self.selection, self.settings, self.searched = selection, settings, searched
         self.began = time.monotonic()
+        self.spaces = spaces_for(model_names(selection), settings, searched)  # first, as it imports any plug-ins
         self.seeds = best_recipes(settings.search.seed_from) if settings.search.seed_from else []
-        self.spaces = spaces_for(model_names(selection), settings, searched)
         search, models = settings.search, len(required_names(selection))
         self.budget = search.trials or (
             math.inf if search.time_budget_s else max(DEFAULT_TRIALS, TRIALS_PER_MODEL * models)
@@ -149,17 +149,16 @@ class Search:
         settings, fingerprint = self.settings, shards.summary.fingerprint
         if run.summary().get("trial") != winner.name:
             logger.info("%s wins on validation. Refitting and testing it%s.", winner.name, timetable.what_is_left())
-            run.update_summary(test_reads=run.summary()["test_reads"] + 1)
             finalist, uses_earlier_fold = choice.finalist(winner.name), timetable.has_earlier_fold(winner)
             work = partial(refit_and_test, run, winner, finalist, uses_earlier_fold, shards)
             tested = run_stage("refit_and_test", work, settings, shards, "test")
             _retire_live(run)
-            run.update_summary(**self._winner(winner), **tested)
+            run.update_summary(**self._winner(winner), **tested, test_reads=run.summary()["test_reads"] + 1)
             (run.folder / "scratch").remove()
         if (run.folder / "live" / MANIFEST).exists():
             return
         newest = run.current_source()  # which a former winner may have been refreshed with
-        if newest and newest.files_fingerprint != fingerprint:
+        if newest and newest != run.sources().get(fingerprint):
             if refreshed := cached_log(newest, self.storage):
                 Refresh(run, settings, force=True).learn("best", refreshed)
                 return

@@ -154,6 +154,9 @@ def test_a_run_learns_the_logged_events_once_and_then_its_export_as_before(head,
     assert after.bundle.training.events == before.bundle.training.events + len(events)
     assert not after.recommend(["brand-new"]).unknown_items
     assert not list((tmp_path / "frames").iterdir())
+    shutil.rmtree(Path(run.path, "live"))  # as a new winner of the search does
+    rayrec.fit(tmp_path / "export.csv", "gru4rec", settings)
+    assert rayrec.load(run).bundle.training.events == after.bundle.training.events
     for again in (["--events"], []):
         capsys.readouterr()
         assert command(["refresh", run.path, *again]) == 0
