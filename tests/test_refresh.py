@@ -94,6 +94,11 @@ def test_a_column_that_leaves_the_item_table_leaves_the_model_although_no_event_
     assert events_of(run) == len(log)
 
 
+def test_another_retrieval_method_is_applied_although_no_event_is_new(run, refresh):
+    refresh(None, "retrieval.method=approximate")
+    assert rayrec.load(run).bundle.index is not None
+
+
 def test_new_days_cannot_change_the_weights_of_the_earlier_ones(log, refresh):
     assert "whole log" in refresh(
         log[log["session_id"] > 1700].assign(event="view"), "data.event_weights.view=2", status=2

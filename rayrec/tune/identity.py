@@ -87,6 +87,7 @@ def _identity(config: RunConfig) -> dict[str, Any]:
     identity |= _prefixed("data.", config.model_dump(include={"fingerprint", "split_fingerprint"}))
     identity |= _prefixed("data.", settings.data.model_dump(include=SPLIT_SETTINGS))
     identity |= _prefixed("eval.", dict(settings.eval)) | _prefixed("rerank.", dict(settings.rerank))
+    identity |= _prefixed("retrieval.", dict(settings.retrieval))
     searched = any(space.ranges for space in config.spaces.values())
     for name, space in spaces_for(sorted(config.spaces), settings, searched).items():
         identity |= _prefixed(f"{name}: ", space.default.values() | space.ranges)

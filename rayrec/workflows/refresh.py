@@ -78,7 +78,7 @@ class Refresh:
             else:
                 log = self._whole_log(self._shards(files, catalogue), data, files, catalogue, training)
             is_learned = log.shards.summary.fingerprint == training.fingerprint and not self.run.is_as_tested(slot)
-            if is_learned and not (self.retrain or self.force):
+            if is_learned and not (self.retrain or self.force or self._changes_a_stage):
                 return None
             refreshed = self.learn(slot, log)
         sweep_shards(self._storage)
@@ -105,6 +105,11 @@ class Refresh:
     @property
     def _storage(self) -> Location:
         return Location.of(self.settings.storage)
+
+    @property
+    def _changes_a_stage(self) -> bool:
+        own, stored = self.settings, self.run.config().settings
+        return (own.retrieval, own.rerank) != (stored.retrieval, stored.rerank)
 
     def _with_earlier_ties(self, data: DataConfig) -> DataConfig:
         """A single day may be too short to show that the export sorts its baskets."""
