@@ -1,6 +1,7 @@
 """Real HTTP against a real deployment."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from rayrec.serve.experiments import beside
 from rayrec.serve.staging import stage
 from rayrec.storage import Location
 from tests import processes
-from tests.serve.stored import small_run
+from tests.serve.stored import STORED, small_run
 from tests.serve.traffic import stalled_uploads, traffic
 
 FULL = {
@@ -187,6 +188,7 @@ def test_a_config_file_that_is_applied_again_ends_no_experiment(http, tmp_path):
     for share, bundle in runs.items():
         staged = stage(store, str(folder := small_run(tmp_path / str(share), bundle)), ServeConfig())
         store.record(store.begin_rollout(beside(next(iter(store.history()), None), staged, share)))
+    shutil.copytree(STORED / "run/models/popular", folder / "live")  # as a refresh does
     application = build({"run": str(folder), "storage": str(tmp_path)})
     assert application._bound_deployment.user_config["release"]["experiment"]["share"] == 0.1
 
