@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rayrec.answering import Answering
 from rayrec.artifacts.bundle import Bundle, Manifest, find_bundle
-from rayrec.artifacts.editing import with_items
+from rayrec.artifacts.editing import by_role, with_items
 from rayrec.config.base import explain
 from rayrec.data.attributes import TITLE
 from rayrec.data.forgotten import Digests
@@ -70,7 +70,11 @@ class Recommender:
 
         An attribute that is left out keeps its value, and None removes it. If any item is refused, nothing changes.
         """
-        changed = replace(self.answering, bundle=with_items(self.bundle, items))
+        self.set_items(by_role(items, self.attributes))
+
+    def set_items(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """As `add_items`, for rows that name each attribute as the model does."""
+        changed = replace(self.answering, bundle=with_items(self.bundle, rows))
         changed.rank(self._first_requests())
         self.answering = changed
 

@@ -33,7 +33,7 @@ ROLE_NAMES = {
 
 def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     """A bundle in which the items are added or changed. Each has an `id`, and any attributes."""
-    changes = {name: by_role(row, bundle.catalogue.attributes.kinds) for name, row in _by_id(items).items()}
+    changes = _by_id(items)
     catalogue = _changed(bundle.catalogue, changes)
     if catalogue.attributes.vectors is bundle.catalogue.attributes.vectors:  # the model has nothing to learn of
         return replace(bundle, catalogue=catalogue)
@@ -49,14 +49,15 @@ def with_items(bundle: Bundle, items: Iterable[Mapping[str, Any]]) -> Bundle:
     return replace(bundle, catalogue=catalogue, model=model, reranker=reranker, index=index)
 
 
-def by_role(item: Mapping[str, Any], attributes: Collection[str]) -> dict[str, Any]:
-    """With a name such as `in_stock` read as an item table's would be, unless it is an attribute of its own."""
-    item, taken = dict(item), set(map(plain, attributes))
+def by_role(items: Iterable[Mapping[str, Any]], attributes: Collection[str]) -> list[dict[str, Any]]:
+    """With names such as `in_stock` read as an item table's would be, unless they are attributes of their own."""
+    rows, taken = [row | {"id": name} for name, row in _by_id(items).items()], set(map(plain, attributes))
     for role, spellings in ROLE_NAMES.items():
-        name = first_named(list(item), [role, *(one for one in spellings.split() if one not in taken)])
-        if name is not None:
-            item[role] = item.pop(name)
-    return item
+        wanted = [role, *(one for one in spellings.split() if one not in taken)]
+        for row in rows:
+            if name := first_named(list(row), wanted):
+                row[role] = row.pop(name)
+    return rows
 
 
 def forget_in_bundle(folder: Location, users: Digests) -> bool:

@@ -25,7 +25,7 @@ class TakesItems(Protocol):
     @property
     def attributes(self) -> dict[str, str]: ...
 
-    def add_items(self, items: Iterable[Mapping[str, Any]]) -> None: ...
+    def set_items(self, rows: Iterable[Mapping[str, Any]]) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def apply_changes(model: TakesItems, rows: list[Row]) -> None:
     if fitting != rows:
         logger.warning("Some stored changes of items are passed over, as this model needs numbers there.")
     if fitting:
-        model.add_items(fitting)
+        model.set_items(fitting)
 
 
 def _suits_a_number(value: Any) -> bool:

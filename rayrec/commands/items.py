@@ -22,12 +22,12 @@ def main(options: Namespace) -> None:
         for row in stored:
             print(json.dumps(row, ensure_ascii=False))
         return
-    rows = read_item_rows(options.file, settings.data)
-    for release in reversed(application.history[-1].arms.values()):
-        model = Recommender(store.bundle(release.version))
+    models = [Recommender(store.bundle(arm.version)) for arm in application.history[-1].arms.values()]
+    rows = read_item_rows(options.file, settings.data, models[0].attributes)
+    for model in reversed(models):
         apply_changes(model, stored)
         before = len(model.bundle.catalogue.items)
-        model.add_items(rows)  # which refuses what the replicas could not take
+        model.set_items(rows)  # which refuses what the replicas could not take
     changes.add(rows)
     new = len(model.bundle.catalogue.items) - before
     print(f"Stored {len(rows):,} items, {new:,} of them new. Replicas that use {store.folder} follow within seconds.")

@@ -80,13 +80,13 @@ class LoadedRelease:
 
     def change_items(self, rows: list[Row]) -> None:
         """Store them for all replicas, if the arms can take them. This one has them when the call returns."""
-        rows = [by_role(row, self.arms["current"].attributes) for row in rows]  # stored rows are merged by name
         with self._changing:
-            for recommender in self.arms.values():
-                try:
-                    copy.copy(recommender).add_items(rows)
-                except InputError as error:
-                    raise Refusal(422, str(error)) from None
+            try:
+                rows = by_role(rows, self.arms["current"].attributes)
+                for recommender in self.arms.values():
+                    copy.copy(recommender).set_items(rows)
+            except InputError as error:
+                raise Refusal(422, str(error)) from None
             self._item_changes.add(rows)
             self._read_item_changes()
 

@@ -91,6 +91,12 @@ def test_titles_that_share_a_word_are_alike_with_or_without_spaces(described, ki
     assert cosines[kind[:, None] == kind].mean() > cosines[kind[:, None] != kind].mean() + 0.2
 
 
+@pytest.mark.parametrize(("attributes", "name"), [(["title"], "title"), (["title", "description"], "description")])
+def test_a_description_is_the_title_unless_the_model_has_both(tmp_path, attributes, name):
+    (file := tmp_path / "items.csv").write_text("id,description\nmug,Blue\n")
+    assert read_item_rows(str(file), attributes=attributes) == [{"id": "mug", name: "Blue"}]
+
+
 def test_formats_give_the_same_rows(tmp_path):
     rows = [{"id": "007", "title": 'A "B"; <i>c</i>', "tags": ["x", "y", "z"], "price": 3.04, "in_stock": 0}]
     (tmp_path / "a.json").write_text(json.dumps(rows))

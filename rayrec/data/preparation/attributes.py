@@ -1,7 +1,7 @@
 """From the item table and the log's own columns to typed attributes, and the choice of those to learn from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -85,10 +85,16 @@ def described_items(
     return replace(encoded, attributes=replace(encoded.attributes, columns=shown.columns, kinds=shown.kinds))
 
 
-def read_item_rows(path: str, config: DataConfig | None = None) -> list[dict[str, Any]]:
-    """A table as `add_items` takes it, typed as for training. An empty cell changes nothing."""
+def read_item_rows(
+    path: str, config: DataConfig | None = None, attributes: Collection[str] = ()
+) -> list[dict[str, Any]]:
+    """A table's rows, typed as for training. An empty cell changes nothing.
+
+    A column that is one of the model's `attributes`, as `description` may be, stays that and plays no role.
+    """
     table = ItemTable.read(find_files(path, "--file"), config or DataConfig())
-    rows = pa.table(_typed(table.columns, len(table.ids)).columns | {"id": table.ids}).to_pylist()
+    columns = {own if (own := table.names[name]) in attributes else name: one for name, one in table.columns.items()}
+    rows = pa.table(_typed(columns, len(table.ids)).columns | {"id": table.ids}).to_pylist()
     return [{name: value for name, value in row.items() if value is not None} for row in rows]
 
 
