@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from typing import Any, NamedTuple
 
 import ray
@@ -62,6 +63,12 @@ def serve_client() -> Any:
     from ray.serve.context import _get_global_client
 
     return _get_global_client(raise_if_no_controller_running=False)
+
+
+def forget_serve_client() -> None:
+    """Serve keeps its client for as long as the job's id is the same, as it is on every new private Ray."""
+    if context := sys.modules.get("ray.serve.context"):
+        context._disconnect()
 
 
 def haproxy_metrics_need_token() -> bool:

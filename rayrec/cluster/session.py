@@ -62,6 +62,7 @@ def ray_session() -> Iterator[None]:
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"No Ray answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}") from None
         stack.callback(ray.shutdown)
+        stack.callback(internals.forget_serve_client)
         yield
 
 

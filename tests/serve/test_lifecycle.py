@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import httpx
@@ -169,3 +170,21 @@ def test_a_private_server_starts_although_its_first_proxy_dies_and_ends_with_its
         wait_for(lambda: not processes.listens(port), seconds=60)
     assert "raylet has ended" in (tmp_path / "errors").read_text()
     assert "Waiting for the next one" in (tmp_path / "errors").read_text()
+
+
+@pytest.mark.slow
+def test_a_second_private_ray_in_one_process_has_no_serve_yet():
+    """Otherwise Serve would start by itself, on its default address and with its slow ingress."""
+    program = """
+from ray import serve
+from rayrec.cluster.internals import serve_client
+from rayrec.cluster.session import ray_session
+
+with ray_session():
+    serve.start(proxy_location="Disabled")
+with ray_session():
+    assert serve_client() is None
+"""
+    subprocess.run(
+        [sys.executable, "-c", program], env=processes.environment(RAY_ADDRESS=None), check=True, timeout=300
+    )
