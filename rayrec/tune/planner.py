@@ -140,7 +140,8 @@ class Planner:
         if len(own) >= TPE_FROM and len(own) % 2 == 0:
             yield "tpe", start | self._sampled(name, optuna.samplers.TPESampler, rng, n_startup_trials=0)
         yield from (("neighbour", _neighbour(space, start, rng)) for _ in range(DRAWS))
-        yield from drawn  # a space of lists soon has no untried neighbour
+        if all(isinstance(span, list) for span in space.ranges.values()):
+            yield from drawn  # such a space soon has no untried neighbour
 
     def _hints(self, name: str, best: Record | None) -> Iterator[tuple[str, Point]]:
         """What the leading network has gained by, and then the log's guesses that no model has tried."""
