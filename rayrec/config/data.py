@@ -9,6 +9,7 @@ from rayrec.config.base import Config
 Role = Literal["session", "user", "item", "time", "price", "order", "event", "quantity", "visitor"]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 NO_VALUE = ("", r"\N", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None")
+NO_ID = (*NO_VALUE, "#N/A", "(not set)", "undefined")
 # What a run of format 1 was read with. With these values, its log gives the shards that it gave then.
 FORMAT_1_READING = {
     "infer_columns": False,
@@ -83,7 +84,7 @@ class DataConfig(Config):
     """Take spaces, no-break spaces and other invisible characters off the ends of ids."""
     point_zero: Literal["refuse", "strip", "keep"] = "refuse"
     """For a log with both `7` and `7.0`: read them as one id (`strip`), or as two (`keep`)."""
-    no_item: list[str] = [*NO_VALUE, "#N/A", "(not set)", "undefined"]
+    no_item: list[str] = list(NO_ID)
     """Rows with such an item are dropped. By default: empty, `\\N`, `NULL`, `NA`, `(not set)` and the like."""
     guests: list[str] | None = None
     """User ids that mean nobody. By default one such as `0` or `guest`, if it is far busier than any other user."""

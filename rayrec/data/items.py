@@ -1,6 +1,7 @@
 """The items that a folder of shards describes."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -9,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rayrec.data.attributes import TITLE, Attributes, parquet_bytes
+from rayrec.data.attributes import Attributes, parquet_bytes
 from rayrec.data.catalogue import Vocabulary
 from rayrec.data.text import WORDS, AttributeEncoder, Kind
 
 IDS = "ids.parquet"
-ALSO_IN_LOGS = (TITLE, "category", "brand")  # which may have come from the earlier log, and not from its table
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Items:
     ids: Vocabulary
     is_listed: np.ndarray  # in an item table, so that the item is known before its first event
     attributes: Attributes
+    from_log: tuple[str, ...] = ()  # the attributes that the log's own columns gave, and no table
 
     @classmethod
     def none(cls) -> "Items":
@@ -50,13 +51,14 @@ class Items:
         is_listed = np.pad(self.is_listed, (0, len(ids) - len(self.ids)))
         columns, kinds = old.columns | new.columns, old.kinds | new.kinds
         if self.is_listed.any():
-            kinds = {name: kind for name, kind in kinds.items() if name in new.kinds or name in ALSO_IN_LOGS}
+            kinds = {name: kind for name, kind in kinds.items() if name in new.kinds or name in earlier.from_log}
             columns = {name: columns[name] for name in kinds}
         for name in old.columns.keys() & new.columns.keys():
             if old.columns[name].type == new.columns[name].type:
                 former = pc.if_else(is_listed, None, old.columns[name])
                 columns[name] = pc.coalesce(new.columns[name], former)
-        merged = Items(ids, is_listed, replace(Attributes.none(len(ids)), columns=columns, kinds=kinds))
+        from_log = (*self.from_log, *(name for name in earlier.from_log if name not in new.kinds))
+        merged = Items(ids, is_listed, replace(Attributes.none(len(ids)), columns=columns, kinds=kinds), from_log)
         encoders = [one.encoder for one in (old, new) if one.encoder]
         learned = {name: kinds[name] for encoder in encoders for name in encoder.kinds if name in kinds}
         return merged.encoded(learned, (encoders and encoders[-1].language_model) or WORDS)
@@ -84,7 +86,9 @@ class Items:
         return int.from_bytes(digest.digest()[:8])
 
     def to_files(self) -> dict[str, bytes]:
-        ids = pa.table({"id": self.ids.ids, "is_listed": self.is_listed})
+        ids = pa.table(
+            {"id": self.ids.ids, "is_listed": self.is_listed}, metadata={"from_log": json.dumps(self.from_log)}
+        )
         return {IDS: parquet_bytes(ids)} | self.attributes.to_files() if len(ids) else {}
 
     @classmethod
@@ -93,4 +97,5 @@ class Items:
             return cls.none()
         ids = pq.read_table(pa.BufferReader(files[IDS]))
         attributes = Attributes.from_files(files, len(ids))
-        return cls(Vocabulary(ids["id"].combine_chunks()), ids["is_listed"].to_numpy(), attributes)
+        from_log = tuple(json.loads((ids.schema.metadata or {}).get(b"from_log", "[]")))
+        return cls(Vocabulary(ids["id"].combine_chunks()), ids["is_listed"].to_numpy(), attributes, from_log)

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
@@ -20,7 +21,7 @@ from rayrec.data.context import Context
 from rayrec.data.items import Items
 from rayrec.data.queries import Queries
 from rayrec.data.rows import SCHEMA, Rows
-from rayrec.data.sessions import DAY, Sessions
+from rayrec.data.sessions import DAY, Events, Sessions
 from rayrec.data.visits import NextVisits
 from rayrec.errors import InputError
 from rayrec.formats import FORMAT, migrated, read_document
@@ -231,10 +232,9 @@ def catalogue_of(
     events, attributes = train.events, attributes or Attributes.none(len(items))
     days = len(np.unique(events.times // DAY)) if has_times else 0
     is_priced = np.isfinite(events.prices)
-    if is_priced.any() and PRICE not in attributes.kinds:
-        newest = np.full(len(items), np.nan, np.float32)
-        newest[events.items[is_priced]] = events.prices[is_priced]
-        attributes = attributes.with_column(PRICE, "number", as_decimals(pa.array(newest, from_pandas=True)))
+    if is_priced.any():
+        prices = _newest_prices(events, is_priced, len(items))
+        attributes = attributes.with_column(PRICE, "number", pc.coalesce(attributes.columns.get(PRICE, prices), prices))
     shape = Shape(
         len(items), len(users), days, bool(is_priced.any()), attributes.vectors.shape[1], len(context.types.names)
     )
@@ -242,3 +242,12 @@ def catalogue_of(
     last_time = int(events.times.max())
     trending = trending_counts(events, len(items)) if has_times else popularity.astype(np.float32)
     return Catalogue(items, users, popularity, shape, last_time, context, attributes, trending)
+
+
+def _newest_prices(events: Events, is_priced: np.ndarray, size: int) -> pa.Array:
+    items, times = events.items[is_priced], events.times[is_priced]
+    latest, prices = np.full(size, times.min()), np.full(size, np.nan, np.float32)
+    np.maximum.at(latest, items, times)
+    is_latest = times == latest[items]
+    prices[items[is_latest]] = events.prices[is_priced][is_latest]
+    return as_decimals(pa.array(prices, from_pandas=True))

@@ -256,3 +256,38 @@ def test_the_settings_of_format_1_take_every_row_as_it_is(saved):
     shards = prepare(saved(pd.concat([log, log])), **FORMAT_1_READING)
     assert (shards.summary.events, shards.summary.sessions, shards.summary.dropped) == (72, 13, {})
     assert contents(shards)["train"]["v0#1"] == ["NULL", "NULL", "tea\xa0", "tea\xa0", "7", "7"]
+
+
+def test_files_are_known_by_their_endings_as_people_give_them(saved, tmp_path, clean):
+    saved(CLEAN[:18], "folder/log.csv.1")
+    saved(CLEAN[18:], "folder/LOG.CSV.2.GZ", compression="gzip")
+    saved(CLEAN, "folder/log.csv.bak")
+    CLEAN.to_parquet(tmp_path / "log.parquet.gzip", compression="gzip")
+    with zipfile.ZipFile(tmp_path / "log.zip", "w") as archive:
+        archive.writestr("./log.csv", CLEAN.to_csv(index=False))
+    for name in ("folder", "log.parquet.gzip", "log.zip"):
+        assert visits(prepare(tmp_path / name)) == VISITS
+
+
+def test_columns_that_only_the_later_files_have_are_read(saved):
+    saved(CLEAN[:18], "days/1.csv")
+    later = saved(CLEAN[18:].assign(event=["view", "view", "remove"] * 6, title="a thing"), "days/2.csv")
+    shards = prepare(later.parent)
+    assert shards.summary.context.types.names == ("remove", "view")
+    assert "title" in shards.items().attributes.kinds
+
+
+@pytest.mark.parametrize("typed", ["train", "test"])
+def test_a_log_or_its_given_test_may_lack_the_event_column(saved, typed):
+    parts = {"train": CLEAN[:27], "test": CLEAN[27:]}
+    parts[typed] = parts[typed].assign(event=np.resize(["view", "view", "cart"], len(parts[typed])))
+    shards = prepare(saved(parts["train"], "train.csv"), test_path=saved(parts["test"], "test.csv"))
+    untyped = contents(shards, "type")["test" if typed == "train" else "train"]
+    assert set().union(*untyped.values()) == {shards.summary.context.types.place("view")}
+
+
+def test_guests_are_found_in_daily_files_as_in_one(saved):
+    for day in range(8):
+        users = np.repeat([0, 0, 0, *range(10 * day + 1, 10 * day + 7)], 3)
+        file = saved(CLEAN[:27].assign(session_id=NUMBER[:27] + 10 * day, user_id=users), f"days/{day}.csv")
+    assert finding(prepare(file.parent, split="none"), "guests")

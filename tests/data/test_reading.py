@@ -68,6 +68,7 @@ SAME = {
     "spaces after separators": text(separator=", "),
     "quotes after spaces": text([[f'"{cell}"' for cell in row] for row in ROWS], separator=", "),
     "empty rows": "\n" + text([*ROWS[:4], (), ("", "", "", ""), ("  ",), *ROWS[4:], ()]),
+    "a line end in the header": text(header=("session_id", "item_id", "timestamp", '"Unit\nPrice"')),
     "a shop's own names": text(header=("Session No", "Product SKU", "Event Time", "Price")),
     "spelled-out header": text(header=("Session ID", "ITEM-ID", " TimeStamp", "Unit Price")),
     "RecBole header": text(
@@ -262,10 +263,11 @@ REFUSED = {
     text([*ROWS[:2], ("s", "a", START, 1, "extra"), *ROWS]): "line 4: 5 columns, where the header has 4",
     text([*ROWS, ("s", "a", START, '"1,234"')]): "line 14: column 'price': '1,234' is not a plain number",
     text([*ROWS, ("s", "2.14537E+08", START, 1)]): "line 14: column 'item_id'.*spreadsheet",
-    text(
-        [("s", "a", "01/02/2024", 1), ("s", "b", "03/04/2024", 1)]
-    ): "day-first and month-first.*data.time_format=%d/%m/%Y",
+    text([("s", "a", "01/02/2024", 1), ("s", "b", "03/04/2024", 1)]): "several ways.*data.time_format=%d/%m/%Y",
     text([*ROWS, ("NULL", "a", START, 1)]): "line 14: column 'session_id': 'NULL' is empty",
+    text([*ROWS, ("undefined", "a", START, 1)]): "line 14: column 'session_id': 'undefined' is empty",
+    text([*ROWS, ("s", "a", START, "1.250 €")]): "line 14: column 'price': '1.250 €' is not a plain number",
+    '{"session": 1, "item": 2}\n{"session": 1, "item": [3, 4]}\n': "'item' is a list in some records only",
     text([("s", "a", "2024-07-31 08:26:00 BST", 1)]): "line 2: column 'timestamp'",
     'session,item,query\n1,a,x\n1,b,"red shoes\n1,c,y\n2,d,z\n': "line 3: column 'query' opens a quote",
     'session,query,item\n1,"red,a\n1,x,b\n1,"blue,c\n': "line 2: column 'query' opens a quote",
@@ -295,3 +297,40 @@ def test_the_user_can_settle_what_was_refused(read, is_clean):
     assert is_clean(read(text([*ROWS, ("Total", "", "", 84), ("ragged",)]), allow_bad_rows=True))
     with pytest.raises(InputError, match="Did you mean 'item_id'"):
         read(text(), columns={"item": "itm_id"})
+
+
+def test_a_year_of_two_digits_is_not_in_the_future(read):
+    log = text([("s", "a", "31/01/24 00:00", 1), ("s", "b", "01/02/24 00:00", 1)]).replace("/24", "/99")
+    assert clicks(read(log), "time") == {"s": [917_740_800 * 10**6, 917_827_200 * 10**6]}
+    if datetime.now().year < 2031:
+        assert clicks(read(log.replace("/99", "/24")), "time")["s"][0] == START * 10**6
+
+
+@pytest.mark.parametrize("day", ["1/31/2024 12:00:00 AM", "2024-01-31T00:00:00.000Z", "2024-01-31 00:00:00+00:00"])
+def test_a_date_that_is_written_as_a_midnight_is_joined_to_the_time_of_day(read, day):
+    assert clicks(read(f"session,item,date,time\ns,a,{day},00:01:00\n"), "time") == {"s": [(START + 60) * 10**6]}
+
+
+def test_a_list_of_other_items_does_not_replace_the_records_own(read):
+    records = [{"session": "s", "item_id": item, "shown": [{"item_id": "x"}, {"item_id": "y"}]} for item in "ab"]
+    log = "\n".join(map(json.dumps, records))
+    assert clicks(read(log)) == {"s": ["a", "b"]}
+    assert clicks(read(log, columns={"item": "shown.item_id"})) == {"s": ["x", "y", "x", "y"]}
+
+
+def test_an_empty_list_may_stand_for_an_empty_object(read):
+    details = [[], {"product_id": "a"}, [], {"product_id": "b"}, []]
+    assert clicks(read(json.dumps([{"session": "s", "details": one} for one in details]))) == {"s": ["a", "b"]}
+
+
+def test_each_login_on_a_shared_device_keeps_the_events_before_it(read):
+    visits = [
+        ("v", user * (step > 0), f"{user}{step}", START + day * 86_400 + step)
+        for day, user in enumerate("ab")
+        for step in range(3)
+    ]
+    found = read(text(visits, header=("anonymous_id", "user", "item", "time"))).to_pylist()
+    assert {row["user"]: [event["item"] for event in row["events"]] for row in found} == {
+        "a": ["a0", "a1", "a2"],
+        "b": ["b0", "b1", "b2"],
+    }

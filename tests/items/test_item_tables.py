@@ -137,3 +137,53 @@ def test_a_table_with_nothing_to_learn_from_is_no_error(described, columns):
     shards = described(SMALL, pd.DataFrame({"sku": ["p1", "p2", "p3"]} | columns))
     assert shards.summary.attributes == []
     assert list(shards.fold("valid").catalogue.attributes.kinds) == list(columns)
+
+
+def test_a_table_is_read_with_the_logs_care_for_ids(tmp_path):
+    (file := tmp_path / "items.csv").write_text("id,Colour,colour,in_stock\n7,a,b,0\n7,c,d,5\n8,e,f,0\nNULL,g,h,1\n")
+    assert read_item_rows(str(file)) == [
+        {"id": "7", "Colour": "a", "colour": "b", "available": "true"},
+        {"id": "8", "Colour": "e", "colour": "f", "available": "false"},
+    ]
+    file.write_text("id,title\n7,mug\n2.14537E+08,lamp\n")
+    with pytest.raises(InputError, match=r"line 3.*spreadsheet"):
+        read_item_rows(str(file))
+
+
+def test_an_attribute_that_an_item_gains_in_the_test_is_not_learned(described):
+    shards = described(SMALL.assign(brand=np.where(SMALL["session"] >= 90, "Hot", None)))
+    assert not shards.fold("valid").catalogue.attributes.vectors.any()
+
+
+def test_rounded_totals_and_ratings_are_not_learned(described):
+    table = item_table()[["sku", "brand"]]
+    table = table.assign(sold=[f"{n % 3}.2k" for n in table.index], rating=[f"4.{n % 3} out of 5" for n in table.index])
+    assert described(SMALL, table).summary.attributes == ["brand"]
+
+
+def test_a_tables_column_counts_in_any_case(described):
+    shards = described(SMALL.assign(Category="old"), item_table().assign(Category="new"))
+    assert values(shards, "p12", "category") == ["new"]
+
+
+def test_an_item_with_no_price_in_the_table_has_its_newest_in_the_log(described):
+    rows = [(1, "x", 5, 10), (1, "y", 9000, 1), (2, "x", 3000, 20), (2, "y", 3001, 1)]
+    log = pd.DataFrame(rows, columns=["session", "item", "time", "price"]).eval("time = time + 1700000000")
+    catalogue = described(log, pd.DataFrame({"sku": ["y"], "price": [2]}), split="none").fold(None).catalogue
+    assert catalogue.attributes.values(catalogue.items.look_up(["x", "y"]), ["price"]) == [{"price": 20}, {"price": 2}]
+
+
+def test_cold_items_of_a_table_of_float_ids_are_spelled_as_the_log_would(described):
+    table, events = item_table().assign(sku=lambda rows: rows.index * 1.0), SMALL.assign(item=SMALL["item"].str[1:])
+    assert set(described(events, table).items().ids.ids.to_pylist()) == set(map(str, table.index))
+
+
+def test_a_misspelt_attribute_is_refused_although_nothing_describes_the_items(described):
+    with pytest.raises(InputError, match="colur"):
+        described(SMALL, item_attributes=["colur"])
+
+
+def test_new_days_keep_the_logs_attributes_and_lose_those_that_left_the_table(described):
+    earlier = described(SMALL.assign(category="mugs"), item_table(), item_attributes=["category", "brand"])
+    newer = described(SMALL, item_table().drop(columns="brand"), item_attributes=["category", "brand"], split="none")
+    assert {"category", "brand"} & newer.items().over(earlier.items()).attributes.kinds.keys() == {"category"}

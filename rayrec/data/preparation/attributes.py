@@ -15,6 +15,7 @@ from rayrec.data.attributes import AVAILABLE, PRICE, TITLE, Attributes, as_decim
 from rayrec.data.catalogue import Vocabulary
 from rayrec.data.items import Items
 from rayrec.data.preparation.blocks import Blocks
+from rayrec.data.reading.cells import without_point_zero
 from rayrec.data.reading.columns import plain
 from rayrec.data.reading.files import find_files
 from rayrec.data.reading.item_table import ItemTable
@@ -40,30 +41,38 @@ LABEL_ENDINGS = (
 NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d\d?)?$"  # a leading zero or more digits make it a code
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_OR_LINK = rf"(?i)^\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|^(\w+,? )?(\d\d?[- ])?{MONTH}[-., ]+\d|^https?://"
-FORMATTED_NUMBER = r"^[-\d\p{Sc}\p{Z}.,%']+(\+? \pL+)?$"  # such as `$1,200` or `12 sold`
+# Such as `$1,200`, `1.2k sold` or `4.1 out of 5`.
+FORMATTED_NUMBER = r"^[-\d\p{Sc}\p{Z}.,%']+([kKmM]|/(5|10)|out of \d+)?\+?( \pL+)?$"
 ONE_ASCII_WORD = r"^[!-{]+$"
 SAMPLE = 20_000
 
 
 def logged_attributes(log: Log, rows: Blocks) -> pa.Table | None:
-    """Each item's first and newest value of each attribute in the log's own columns."""
+    """Each item's first and newest value of each attribute in the log's own columns, and the time of the first."""
     if not log.attributes:
         return None
     cells = f"""SELECT item, unnest(attributes) AS value, unnest(range({len(log.attributes)})) AS attribute,
-        [coalesce(time, 0), row] AS moment FROM rows WHERE dropped IS NULL"""
+        [coalesce(time, row), row] AS moment FROM rows WHERE dropped IS NULL"""
     of_block = f"""SELECT item, attribute, min(entry) AS first, max(entry) AS newest
         FROM (SELECT *, struct_pack(moment, value) AS entry FROM ({cells})) WHERE value IS NOT NULL GROUP BY ALL"""
     merged = "SELECT item, attribute, min(first) AS first, max(newest) AS newest FROM rows GROUP BY ALL"
     found = reduce(lambda *both: sql(merged, pa.concat_tables(both)), rows.survey(lambda block: sql(of_block, block)))
-    return sql("SELECT item, attribute, first['value'] AS first, newest['value'] AS newest FROM rows", found)
+    values = "first['value'] AS first, first['moment'][1] AS since, newest['value'] AS newest"
+    return sql(f"SELECT item, attribute, {values} FROM rows", found)
 
 
 def described_items(
-    log: Log, table: ItemTable | None, logged: pa.Table | None, clicked: pa.Array, trained_on: pa.Array
+    log: Log,
+    table: ItemTable | None,
+    logged: pa.Table | None,
+    clicked: pa.Array,
+    trained_on: pa.Array,
+    trained_until: int,
 ) -> Items:
     """The table's items, spelled as the log spells them, and those that the log describes.
 
     A title that changes in the log must not reach an earlier query, so a log that is split is learned by first titles.
+    One that a known item only gains after training would show that it is clicked then, and is not learned.
     """
     listed, from_table = clicked[:0], {}
     if table:
@@ -71,18 +80,24 @@ def described_items(
         listed = pc.unique(spelled)  # a table may have both 7 and 7.0
         from_table = {name: values.take(pc.index_in(listed, spelled)) for name, values in table.columns.items()}
     ids = Vocabulary.of(pa.chunked_array([listed, *(logged["item"].sort().chunks if logged else [])], pa.string()))
-    if not len(ids):
-        return Items.none()
     is_listed = np.arange(len(ids)) < len(listed)
     from_table = _padded(from_table, len(ids))
-    first, newest = (_typed(_from_log(log, logged, ids, when) | from_table, len(ids)) for when in ("first", "newest"))
     is_known = is_listed | (Vocabulary.of(trained_on).encode(ids.ids) >= 0)
+    from_log = [name for name in log.attributes if plain(name) not in map(plain, from_table)]
+    if logged:
+        is_late = is_known[ids.encode(logged["item"].combine_chunks())] & (logged["since"].to_numpy() > trained_until)
+        logged = logged.append_column("in_training", pc.if_else(is_late, None, logged["first"]))
+    first, newest = (
+        _typed({name: _logged(log, logged, name, ids, when) for name in from_log} | from_table, len(ids))
+        for when in ("in_training", "newest")
+    )
     names = {name: name for name in first.kinds} | log.attributes | (table.names if table else {})
     learned = {name: first.kinds[name] for name in _learned(first, names, log.config)}
-    to_learn = Items(ids, is_listed, newest if log.config.split == "none" else first)
+    to_learn = Items(ids, is_listed, newest if log.config.split == "none" else first, tuple(from_log))
     encoded = to_learn.encoded(learned, log.config.text_encoder, is_known)
     shown = newest if newest.kinds == first.kinds else to_learn.attributes
-    return replace(encoded, attributes=replace(encoded.attributes, columns=shown.columns, kinds=shown.kinds))
+    attributes = replace(encoded.attributes, columns=shown.columns, kinds=shown.kinds)
+    return replace(encoded, attributes=attributes) if len(ids) else Items.none()
 
 
 def read_item_rows(
@@ -100,8 +115,11 @@ def read_item_rows(
 
 def _spelled_as(clicked: pa.Array, table: ItemTable) -> pa.Array:
     spellings = pc.index_in(pa.array(np.arange(len(table.ids), dtype=np.int32)), table.positions(clicked))
-    are_floats = pc.all(pc.ends_with(clicked, ".0")).as_py()
-    unclicked = pc.replace_substring_regex(table.ids, r"^(\d+)$", r"\1.0") if are_floats else table.ids
+    unclicked = table.ids
+    if pc.all(pc.ends_with(clicked, ".0")).as_py():
+        unclicked = pc.replace_substring_regex(table.ids, r"^(\d+)$", r"\1.0")
+    elif not pc.any(pc.match_substring(clicked, ".")).as_py():
+        unclicked = without_point_zero(table.ids)
     return pc.if_else(pc.is_in(table.ids, clicked), table.ids, pc.coalesce(clicked.take(spellings), unclicked))
 
 
@@ -109,13 +127,10 @@ def _padded(columns: Mapping[str, pa.Array], size: int) -> dict[str, pa.Array]:
     return {name: pa.concat_arrays([one, pa.nulls(size - len(one), one.type)]) for name, one in columns.items()}
 
 
-def _from_log(log: Log, logged: pa.Table | None, ids: Vocabulary, when: str) -> dict[str, pa.Array]:
-    columns = {}
-    for index, name in enumerate(log.attributes):
-        assert logged is not None
-        own = logged.filter(pc.equal(logged["attribute"], index))
-        columns[name] = own[when].take(pc.index_in(ids.ids, own["item"].cast(ids.ids.type))).combine_chunks()
-    return columns
+def _logged(log: Log, logged: pa.Table | None, name: str, ids: Vocabulary, when: str) -> pa.Array:
+    assert logged is not None
+    own = logged.filter(pc.equal(logged["attribute"], list(log.attributes).index(name)))
+    return own[when].take(pc.index_in(ids.ids, own["item"].cast(ids.ids.type))).combine_chunks()
 
 
 def _typed(columns: Mapping[str, pa.Array], items: int) -> Attributes:
@@ -123,8 +138,8 @@ def _typed(columns: Mapping[str, pa.Array], items: int) -> Attributes:
     for name, values in columns.items():
         if (kind := _kind_of(name, values)) == "number":
             values = as_decimals(values)
-        elif kind == "category":  # pandas writes whole numbers as floats in a column with a gap
-            values = pc.replace_substring_regex(values, r"^(-?\d+)\.0$", r"\1")
+        elif kind == "category":
+            values = without_point_zero(values)
         attributes = attributes.with_column(name, kind, values)
     return attributes
 
@@ -147,10 +162,10 @@ def _learned(attributes: Attributes, names: Mapping[str, str], config: DataConfi
     if config.item_attributes is None:
         return [name for name, values in attributes.columns.items() if _describes(name, attributes.kinds[name], values)]
     by_name = {plain(spelling): name for name in attributes.kinds for spelling in (names[name], name)}
-    for name in config.item_attributes:
-        if plain(name) not in by_name:
-            raise unknown("column in data.item_attributes", name, attributes.kinds)
-    return list(dict.fromkeys(by_name[plain(name)] for name in config.item_attributes))
+    absent = [name for name in config.item_attributes if plain(name) not in by_name]
+    if absent and config.split != "none":  # the newest days, such as the logged events, may lack a log's column
+        raise unknown("column in data.item_attributes", absent[0], attributes.kinds)
+    return list(dict.fromkeys(by_name[plain(name)] for name in config.item_attributes if name not in absent))
 
 
 def _describes(name: str, kind: Kind, values: pa.Array) -> bool:

@@ -25,7 +25,7 @@ from rayrec.formats import FORMAT, read_document
 from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
-READER_VERSION = 3  # raise it whenever the same files and settings would give other shards
+READER_VERSION = 4  # raise it whenever the same files and settings would give other shards
 EVENTS_PER_SHARD = 2_500_000
 SMALL_BYTES = 16 * 2**20  # of all the files, which even compressed hold a few million events at most
 SPLIT_ADVICE = {

@@ -1,5 +1,7 @@
 """What only a whole log's rows can show: stray times, guests who share an id, and ids spelled two ways."""
 
+import math
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +16,7 @@ import pyarrow.compute as pc
 
 from rayrec.data.event_types import MAX_TYPES
 from rayrec.data.preparation.blocks import Blocks
+from rayrec.data.reading.cells import WHOLE_FLOAT
 from rayrec.data.reading.log import Log
 from rayrec.data.sessions import DAY, SECOND
 from rayrec.errors import InputError
@@ -34,7 +37,7 @@ class RowCounts:
     days: Counter[int]
     exact_times: int  # rows whose time is more than a date
     guests: Counter[str]  # events of each user whose id may mean nobody
-    rivals: Counter[str]  # events of the busiest other user, in the blocks where that id occurs
+    rivals: Counter[str]  # events of the busiest other users, in the blocks where such an id occurs
     floats: list[tuple[str, str]]  # a sample of the columns and ids that end in `.0`
     types: Counter[str]  # events of each block's commonest types
 
@@ -54,7 +57,9 @@ def inspect(log: Log, read: Read, files_before: int = 0) -> Inspected:
     rows = read(log, files_before)
     counts = _count(rows)
     period = _period(counts.days) if log.config.check_times and counts.days else None
-    guests = tuple(name for name, events in counts.guests.items() if events > 3 * counts.rivals[name] > 0)
+    # Among a handful of users, one may well be far the busiest.
+    busiest = max(counts.rivals.values()) if len(counts.rivals) >= 5 else math.inf
+    guests = tuple(name for name, events in counts.guests.items() if events > 3 * busiest)
     typing = replace(log.typing, period=period, guests=log.typing.guests + guests * (log.config.guests is None))
     if typing != log.typing:
         del rows
@@ -93,8 +98,7 @@ def _count_block(rows: pa.Table) -> RowCounts:
     days, exact_times = _counter(pc.value_counts(times // DAY)), np.count_nonzero(times % QUARTER_HOUR)
     types = Counter[str]()
     if "event" in kept.column_names:
-        counts = pc.value_counts(kept["event"].drop_null())
-        types = _counter(counts.sort("descending", by="counts")[: MAX_TYPES + 1])
+        types = _commonest(kept["event"].drop_null(), MAX_TYPES + 1)
     return RowCounts(len(rows), dropped, days, int(exact_times), *_guests(kept["user"]), floats, types)
 
 
@@ -102,20 +106,21 @@ def _counter(value_counts: pa.StructArray) -> Counter:
     return Counter(dict(zip(*(field.to_pylist() for field in value_counts.flatten()), strict=True)))
 
 
+def _commonest(values: pa.ChunkedArray, count: int) -> Counter[str]:
+    return _counter(pc.value_counts(values).sort("descending", by="counts")[:count])
+
+
 def _guests(users: pa.ChunkedArray) -> tuple[Counter[str], Counter[str]]:
     users = users.drop_null()
     is_suspect = pc.is_in(pc.ascii_lower(users), pa.array(GUEST_IDS))
     if not (guests := _counter(pc.value_counts(users.filter(is_suspect)))):
         return guests, Counter()
-    others = pc.value_counts(users.filter(pc.invert(is_suspect))).field("counts")
-    # Among a handful of users, one may well be far the busiest.
-    return guests, Counter(dict.fromkeys(guests, pc.max(others).as_py() if len(others) >= 5 else 0))
+    return guests, _commonest(users.filter(pc.invert(is_suspect)), SAMPLED_IDS)
 
 
 def _commonest_floats(ids: pa.ChunkedArray) -> list[str]:
-    counts = pc.value_counts(ids.filter(pc.ends_with(ids, ".0")))
-    commonest = counts.sort("descending", by="counts").field("values")[:SAMPLED_IDS]
-    return commonest.filter(pc.match_substring_regex(commonest, r"^-?\d+\.0$")).to_pylist()
+    commonest = _commonest(ids.filter(pc.ends_with(ids, ".0")), SAMPLED_IDS)
+    return [name for name in commonest if re.fullmatch(WHOLE_FLOAT, name)]
 
 
 def _first_of(rows: pa.Table, ids: dict[str, list[str]]) -> tuple[str, str] | None:

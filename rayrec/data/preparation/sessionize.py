@@ -18,10 +18,10 @@ def sessionize(
     if not len(rows):
         return BLOCK_SCHEMA.empty_table()
     keys, users = codes(rows["key"]), codes(rows["user"])
-    keys = keys << 32 | _owners(keys, users) + 1
     row, order = rows["row"].to_numpy(), rows["order"].fill_null(0).to_numpy()
     timed = not rows["time"].null_count
     times = rows["time"].to_numpy() if timed else np.zeros_like(row)
+    keys = keys << 32 | _owners(keys, users, times, idle) + 1
     by = pa.table({"key": keys, "time": times, "order": order, "row": row})
     ordered = pc.sort_indices(by, [(name, "ascending") for name in by.column_names]).to_numpy()
     keys, users, row, order, times = (values[ordered] for values in (keys, users, row, order, times))
@@ -46,8 +46,8 @@ def sessionize(
     if item_table is not None:
         prices = pc.coalesce(prices, item_table.prices_of(items))
     times = times if timed else row
-    places = np.zeros(len(rows), np.int8)
-    if types.names:
+    places = np.full(len(rows), types.usual, np.int8)
+    if types.names and "event" in rows.column_names:
         places = pc.index_in(rows["event"], pa.array(types.names)).fill_null(types.usual).to_numpy().astype(np.int8)
     fields = [items, pa.array(times), prices, pa.array(places[ordered]), pa.array(packed)]
     events = pa.StructArray.from_arrays(fields, fields=list(BLOCK_EVENT))
@@ -63,12 +63,23 @@ def sessionize(
     return pa.table(columns, schema=BLOCK_SCHEMA)
 
 
-def _owners(keys: np.ndarray, users: np.ndarray) -> np.ndarray:
+def _owners(keys: np.ndarray, users: np.ndarray, times: np.ndarray, idle: int | None) -> np.ndarray:
     """Each event's user. Someone who logs in mid-session keeps it whole; a session id that users share is split."""
-    highest, lowest = np.full(keys.max() + 1, -1), np.full(keys.max() + 1, len(users))
-    np.maximum.at(highest, keys, users)
-    np.minimum.at(lowest, keys[users >= 0], users[users >= 0])
-    return np.where((highest == lowest)[keys], highest[keys], users)
+    owners = _sole_users(keys, users)
+    if idle and (owners < users).any():  # a device that is shared may still have one user in each visit
+        ordered, visits = np.lexsort((times, keys)), np.empty_like(keys)
+        opens = (np.diff(keys[ordered], prepend=-1) != 0) | (np.diff(times[ordered], prepend=0) > idle)
+        visits[ordered] = opens.cumsum()
+        owners = np.maximum(owners, _sole_users(visits, users))
+    return np.maximum(owners, users)
+
+
+def _sole_users(groups: np.ndarray, users: np.ndarray) -> np.ndarray:
+    """For each event, the only user in its group, or -1."""
+    highest, lowest = np.full(groups.max() + 1, -1), np.full(groups.max() + 1, len(users))
+    np.maximum.at(highest, groups, users)
+    np.minimum.at(lowest, groups[users >= 0], users[users >= 0])
+    return np.where(highest == lowest, highest, -1)[groups]
 
 
 def _before_login(names_user: np.ndarray, firsts: np.ndarray, has_user: np.ndarray) -> np.ndarray:

@@ -58,11 +58,13 @@ def write_shards(
     cleaning = _cleaned(log, test, item_table, events_per_shard, read, forgotten)
     items = cleaning.item_counts()["item"]
     unlisted = _count_unlisted(items, item_table) if item_table and config.items_path else 0
-    described = Items.none()
-    if config.infer_columns and (item_table or log.attributes):
-        trained_on = cleaning.item_counts(up_to=blocks.TRAIN)["item"].combine_chunks()
-        described = described_items(log, item_table, cleaning.logged_attributes, items.combine_chunks(), trained_on)
-    spans = _spans(cleaning.sessions)
+    described, spans = Items.none(), _spans(cleaning.sessions)
+    if config.infer_columns and "train" in spans and (item_table or log.attributes or config.item_attributes):
+        trained_on, logged = (
+            cleaning.item_counts(up_to=blocks.TRAIN)["item"].combine_chunks(),
+            cleaning.logged_attributes,
+        )
+        described = described_items(log, item_table, logged, items.combine_chunks(), trained_on, spans["train"][1])
     is_strict = cleaning.timed and config.split_by != "sessions" and config.split != "leave_one_out" and not test
     asked_from = _ends_before(spans) if is_strict else {}
     (attempt / MARKER).write(b"")

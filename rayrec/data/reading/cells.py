@@ -3,19 +3,25 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from rayrec.config.data import NO_VALUE, DataConfig, Role
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rayrec.config.data import NO_ID, NO_VALUE, DataConfig, Role
 from rayrec.data.reading.columns import ROLES
 from rayrec.data.reading.sql import listed, literal
 from rayrec.data.reading.times import NUMBER, ROUNDED
 
 ID_ROLES: tuple[Role, ...] = ("item", "session", "user", "visitor")
 EMPTY = listed(NO_VALUE)
-# A comma before three digits is a thousands mark only where a decimal point or a second comma shows it.
+# A comma before three digits is a thousands mark only where a decimal point or a second comma shows it. Beside a
+# currency, a point before three digits is just as doubtful.
 PRICE = r"""coalesce(TRY_CAST(price AS FLOAT), list_transform(
     [regexp_replace(price, '[\p{Sc}\p{Z}'']|^[A-Z]{3}\b|\b[A-Z]{3}$', '', 'g')], lambda bare: TRY_CAST(CASE
         WHEN regexp_full_match(bare, '-?\d{1,3}(,\d{2,3})*,\d{3}(\.\d+|,\d{3})') THEN replace(bare, ',', '')
         WHEN regexp_full_match(bare, '-?(\d+|\d{1,3}(\.\d{3})+),\d\d?') THEN replace(replace(bare, '.', ''), ',', '.')
-        ELSE bare END AS FLOAT))[1])"""
+        WHEN NOT regexp_full_match(bare, '-?[1-9]\d{0,2}\.\d{3}') THEN bare END AS FLOAT))[1])"""
+IS_BAD_PRICE = f"price NOT IN {EMPTY} AND NOT coalesce(isfinite(typed_price), false)"
+WHOLE_FLOAT = r"^(-?\d+)\.0$"
 MANGLED = r"contains({0}, chr(10)) OR (contains({0}, '+') AND regexp_matches({0}, '^\d([.,]\d+)?[eE]\+\d+$'))"
 MEND = "Mend the row, or drop such rows with data.allow_bad_rows=true."
 EXPORT_AGAIN = "Export the log again, and do not save it from a spreadsheet."
@@ -50,7 +56,7 @@ class Typing:
             WITH typed AS (
                 SELECT *,
                     if("user" IN {listed(NO_VALUE + self.guests)}, NULL, "user") AS known_user,
-                    if(visitor IN {EMPTY}, NULL, visitor) AS known_visitor,
+                    if(visitor IN {self._no_id}, NULL, visitor) AS known_visitor,
                     {self._key_sql(columns)} AS key,
                     CAST({self.time_sql} AS BIGINT) AS typed_time,
                     {PRICE} AS typed_price,
@@ -72,6 +78,11 @@ class Typing:
                 END AS dropped
             FROM typed"""
 
+    @property
+    def _no_id(self) -> str:
+        """What a tracker writes for a session or a visitor that it does not know."""
+        return listed(NO_ID) if self.config.infer_columns else EMPTY
+
     def _key_sql(self, columns: Mapping[Role, str]) -> str:
         if self.key == "visitor":
             return "coalesce(known_visitor, known_user)"
@@ -79,14 +90,14 @@ class Typing:
             return "coalesce(known_user, known_visitor)"
         # Some trackers number sessions by the second at which they start, so that visitors share an id.
         if {"user", "visitor"} <= columns.keys():
-            return f"if(session IN {EMPTY}, NULL, session || coalesce('@' || known_visitor, ''))"
+            return f"if(session IN {self._no_id}, NULL, session || coalesce('@' || known_visitor, ''))"
         return "session"
 
     def _faults(self, columns: Mapping[Role, str]) -> str:
         is_stray = "typed_time NOT BETWEEN {} AND {}".format(*self.period) if self.period else "false"
         checks: list[tuple[Role, str, str]] = [
             ("item", MANGLED.format("item"), NOT_AN_ID),
-            (self.key, f"coalesce(key, '') IN {EMPTY}", f"is empty. {MEND}"),
+            (self.key, f"coalesce(key, '') IN {self._no_id if self.key == 'session' else EMPTY}", f"is empty. {MEND}"),
             ("session", MANGLED.format("session"), NOT_AN_ID),
             ("user", MANGLED.format("known_user"), NOT_AN_ID),
             ("visitor", MANGLED.format("known_visitor"), NOT_AN_ID),
@@ -97,7 +108,7 @@ class Typing:
             ),
             ("time", "typed_time IS NULL", NOT_A_TIME),
             ("time", is_stray, STRAY_TIME),
-            ("price", f"price NOT IN {EMPTY} AND NOT coalesce(isfinite(typed_price), false)", NOT_A_PRICE),
+            ("price", IS_BAD_PRICE, NOT_A_PRICE),
             ("order", "typed_order IS NULL", f"is not a number. {MEND} data.columns.order= ignores the column."),
             (
                 "order",
@@ -106,7 +117,7 @@ class Typing:
             ),
         ]
         return " ".join(
-            f"WHEN {condition} THEN {_complaint(role, columns[role], text)}"
+            f"WHEN {condition} THEN {complaint(role, columns[role], text)}"
             for role, condition, text in checks
             if role in columns
         )
@@ -119,9 +130,14 @@ def id_sql(role: str, config: DataConfig) -> str:
         may_be_padded = f"strlen({text}) <> length({text}) OR starts_with({text}, ' ') OR ends_with({text}, ' ')"
         trimmed = rf"regexp_replace({text}, '^[\p{{Z}}\p{{Cf}}]+|[\p{{Z}}\p{{Cf}}]+$', '', 'g')"
         text = f"CASE WHEN {may_be_padded} THEN {trimmed} ELSE {text} END"
-    return rf"regexp_replace({text}, '^(-?\d+)\.0$', '\1')" if config.point_zero == "strip" else text
+    return rf"regexp_replace({text}, '{WHOLE_FLOAT}', '\1')" if config.point_zero == "strip" else text
 
 
-def _complaint(role: Role, column: str, text: str) -> str:
+def without_point_zero(texts: pa.Array) -> pa.Array:
+    """pandas writes whole numbers as floats in a column with a gap."""
+    return pc.replace_substring_regex(texts, WHOLE_FLOAT, r"\1")
+
+
+def complaint(role: Role, column: str, text: str) -> str:
     before, after = literal(f"column {column!r}: '"), literal(f"' {text}")
     return f'concat({before}, replace(left("{role}", 60), chr(10), chr(32)), {after})'

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
@@ -35,7 +36,9 @@ class Content:
             return pa.BufferReader(self.sheet)
         if self.member:
             return pa.PythonFile(zipfile.ZipFile(filesystem.open_input_file(path)).open(self.member), mode="r")
-        return filesystem.open_input_file(path) if seekable else filesystem.open_input_stream(path)
+        if seekable:
+            return filesystem.open_input_file(path)
+        return filesystem.open_input_stream(path, COMPRESSED.get(PurePosixPath(path).suffix.lower()))
 
 
 def contents_of(file: Location, encoding: str) -> list[Content]:
@@ -49,7 +52,12 @@ def contents_of(file: Location, encoding: str) -> list[Content]:
     if kind != ".zip":
         return [Content(file)]
     with file.filesystem.open_input_file(file.path) as packed, zipfile.ZipFile(packed) as archive:
-        members = [name for name in archive.namelist() if is_table(name) and not re.search("(^|/)[._]", name)]
+        members = [name for name in archive.namelist() if is_table(name) and not re.search("(^|/)[._][^/]", name)]
+        try:
+            for name in members:
+                archive.open(name).close()
+        except RuntimeError:
+            raise InputError(f"{file}: unpack it, as it has a password or an unusual compression.") from None
     if packed_twice := [name for name in members if name.lower().endswith((".zip", *COMPRESSED, *WORKBOOKS))]:
         raise InputError(f"{file}: unpack it, as {packed_twice[0]} is packed once more.")
     return [Content(file, name) for name in sorted(members, key=natural_order)]

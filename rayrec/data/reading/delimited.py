@@ -28,7 +28,7 @@ class Delimited:
 
         def known(cells: list[str]) -> int:
             roles = sum(bool(candidates(cells, role, config)) for role in ROLES)
-            return roles or int("id" in map(plain, cells))  # as an item table may begin
+            return roles + len({"id", "title"}.intersection(map(plain, cells)))  # as an item table may begin
 
         def evidence(choice: tuple[int, str]) -> tuple[int, ...]:
             cells, is_usual = _cells(head[choice[0]], choice[1]), choice[1] != " "
@@ -39,8 +39,9 @@ class Delimited:
 
         lines = [number for number, line in enumerate(head[:30]) if line.strip()][: 1 if config.header else None]
         line, separator = max(itertools.product(lines, config.separator or SEPARATORS), key=evidence)
-        first = _cells(head[line], separator)
-        self.skipped = line + (not config.header or known(first) > 1)
+        height = _height(head[line:], separator) if separator in ",;" and config.quotes is not False else 1
+        first = _cells(" ".join(part.rstrip("\n") for part in head[line : line + height]), separator)
+        self.skipped = line + height * (not config.header or known(first) > 1)
         cells = config.header or first
         # A repeated name stays recognisable, so that a role with two such columns is refused.
         self.names = [
@@ -151,6 +152,14 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator == "::":
         cells = [line] if any(cells[1::2]) else cells[::2]
     return [cell.strip() for cell in cells]
+
+
+def _height(lines: list[str], separator: str) -> int:
+    """The lines that the first row takes, as a spreadsheet's header may have a line end within a cell."""
+    with suppress(csv.Error):
+        next(reader := csv.reader(lines[:10], delimiter=separator, strict=True))
+        return reader.line_num
+    return 1
 
 
 def _needs_quotes(lines: list[str], separator: str) -> bool:

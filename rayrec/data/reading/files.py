@@ -17,10 +17,11 @@ from rayrec.errors import InputError
 from rayrec.storage import Location
 
 logger = logging.getLogger(__name__)
-COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 UNREADABLE = (".7z", ".xz", ".rar", ".tar", ".tgz")
 WORKBOOKS = (".xlsx", ".xls", ".ods")
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".inter", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".zip", *WORKBOOKS)
+ROTATION = re.compile(r"(\.[-_\d]+)+(?=(\.\w+)?$)")
 WILDCARD = re.compile(r"[*?\[]")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -56,12 +57,13 @@ def files_below(folder: Location) -> list[fs.FileInfo]:
 def suffix(name: str) -> str:
     """The suffix that says what a file holds, behind any that says how it is compressed."""
     path = PurePosixPath(name.lower())
-    return path.with_suffix("").suffix if path.suffix in COMPRESSED else path.suffix
+    is_parquet = path.stem.endswith(".parquet") and path.suffix in (".gzip", ".snappy")  # which is compressed within
+    return path.with_suffix("").suffix if path.suffix in COMPRESSED or is_parquet else path.suffix
 
 
 def is_table(name: str) -> bool:
-    """An unreadable archive counts, so that it is refused, and `clicks.csv.1` is a log too."""
-    return not set(PurePosixPath(name.lower()).suffixes).isdisjoint((*TABLES, *UNREADABLE))
+    """An unreadable archive counts, so that it is refused. `clicks.csv.1` is a log, and `clicks.csv.bak` is not."""
+    return suffix(ROTATION.sub("", name)) in (*TABLES, *UNREADABLE)
 
 
 def natural_order(name: str) -> list[int | str]:
@@ -114,6 +116,12 @@ def _glob(pattern: Location, setting: str) -> list[Found]:
             matches = [child for one in folders for child in one.children() if fnmatchcase(child.name, part)]
     matches.sort(key=lambda match: natural_order(match.path))
     files = [_partitioned(match, root) for match in matches if match.info().is_file]
+    if (
+        files
+        and not pattern.path.endswith("**")
+        and (others := [one.name for one in matches if not one.info().is_file])
+    ):
+        logger.warning("%s: not reading the folders %s, as files match too.", setting, shorten(", ".join(others), 200))
     return files or [one for folder in matches for one in _in_folder(folder, root, setting)]
 
 

@@ -18,6 +18,7 @@ from rayrec.config.data import DataConfig
 from rayrec.data.reading.columns import candidates
 from rayrec.data.reading.containers import Content, contents_of
 from rayrec.data.reading.delimited import Delimited
+from rayrec.data.reading.files import Found
 from rayrec.data.reading.nested import HEAD_RECORDS, Json, Parquet
 from rayrec.errors import InputError
 from rayrec.storage import Location
@@ -43,6 +44,14 @@ class Partitioned:
             for name, value in self.partition.items():
                 rows = rows.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(rows)))
             yield rows.select([*names, "_line", "_fault"])
+
+
+def tables_in(files: Sequence[Found], config: DataConfig) -> list[Table]:
+    return [
+        Partitioned(table, found.partition) if found.partition and config.infer_columns else table
+        for found in files
+        for table in open_tables(found.file, config)
+    ]
 
 
 def open_table(file: Location, config: DataConfig) -> Table:

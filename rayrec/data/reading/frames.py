@@ -85,7 +85,8 @@ def _column(values: pd.Series) -> pa.Array:
 
 def _tables(log: Any) -> Iterator[pa.Table]:
     if isinstance(log, pd.DataFrame):
-        frame = log.reset_index() if any(log.index.names) else log
+        levels = [name for name in log.index.names if name and name not in log.columns]
+        frame = log.reset_index(levels) if levels else log
         yield pa.table([_column(column) for _, column in frame.items()], list(map(str, frame.columns)))
     elif isinstance(log, pa.Table):
         yield log

@@ -11,12 +11,12 @@ from rayrec.data.attributes import AVAILABLE, PRICE, TITLE, availability
 from rayrec.data.reading import cells
 from rayrec.data.reading.columns import ATTRIBUTE_NAMES, candidates, first_named, plain
 from rayrec.data.reading.files import Found, find_files, suffix
-from rayrec.data.reading.formats import Table, explained, open_tables
+from rayrec.data.reading.formats import Table, explained, tables_in
 from rayrec.data.reading.log import Log
-from rayrec.data.reading.sql import literal, quoted, sql
+from rayrec.data.reading.sql import sql
 from rayrec.errors import InputError, unknown
 
-NO_ITEM = ("", "Total", "TOTAL", "Grand Total")  # a spreadsheet's last row would become a product
+TOTALS = ("Total", "TOTAL", "Grand Total")  # a spreadsheet's last row would become a product
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class ItemTable:
 
     @classmethod
     def read(cls, files: list[Found], config: DataConfig) -> "ItemTable":
-        """An id that has several rows keeps its first."""
+        """An id that has several rows, as for its variants, keeps its first. It is available if any of them is."""
         named = Columns(item=config.item_columns.id, price=config.item_columns.price)
         reading = DataConfig(encoding=config.encoding, quotes=config.quotes, columns=named)
         names, chunks = dict[str, str](), []
-        for table in (table for found in files for table in open_tables(found.file, reading)):
+        for table in tables_in(files, reading):
             item, own_names = _layout(table, reading, config)
             names |= own_names
             with explained(table.content):
@@ -51,9 +51,13 @@ class ItemTable:
         if not sum(map(len, chunks)):
             raise InputError(f"The item table {files[0].file} has no rows.")
         rows = pa.concat_tables(chunks, promote_options="default")
-        rows = rows.take(pc.index_in(pc.unique(rows[""]), rows[""])).combine_chunks()
-        columns = {name: rows[name].combine_chunks() for name in names}
-        return cls(files, rows[""].combine_chunks(), columns, names)
+        ids = pc.unique(rows[""])
+        firsts = rows.take(pc.index_in(ids, rows[""]))
+        columns = {name: firsts[name].combine_chunks() for name in names}
+        if AVAILABLE in columns:
+            in_stock = rows.filter(pc.field(AVAILABLE) == "true")[""].combine_chunks()
+            columns[AVAILABLE] = pc.if_else(pc.is_in(ids, in_stock), "true", columns[AVAILABLE])
+        return cls(files, ids, columns, names)
 
     def prices_of(self, items: pa.Array) -> pa.Array:
         """Null for an item with no price."""
@@ -64,7 +68,7 @@ class ItemTable:
         encoded = items.dictionary_encode()
         found = pc.index_in(encoded.dictionary, self.ids)
         if found.null_count:
-            bare = (pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1") for ids in (encoded.dictionary, self.ids))
+            bare = map(cells.without_point_zero, (encoded.dictionary, self.ids))
             found = pc.coalesce(found, pc.index_in(*bare))
         return found.take(encoded.indices)
 
@@ -83,9 +87,10 @@ def _layout(table: Table, reading: DataConfig, config: DataConfig) -> tuple[str,
     names = {PRICE: prices[0]} if prices else {}
     if not config.infer_columns:
         return ids[0], names
+    free = [name for name in table.names if name != ids[0]]
     for role in (TITLE, AVAILABLE):
         given = getattr(config.item_columns, role)
-        if name := first_named(table.names, ATTRIBUTE_NAMES[role].split() if given is None else [plain(given)]):
+        if name := first_named(free, ATTRIBUTE_NAMES[role].split() if given is None else [plain(given)]):
             names[role] = name
         elif given:
             raise InputError(f"{table.content}: {unknown(f'{role} column', given, table.names)}")
@@ -95,20 +100,27 @@ def _layout(table: Table, reading: DataConfig, config: DataConfig) -> tuple[str,
 
 def _typed(rows: pa.Table, item: str, names: dict[str, str], table: Table, config: DataConfig) -> pa.Table:
     """The ids, in a column with no name, and the attributes."""
-    price = quoted(names[PRICE]) if PRICE in names else "NULL::VARCHAR"
-    texts = ", ".join(f"trim({quoted(name)})" for name in names.values())
-    complaint = literal(f"column {names.get(PRICE)!r}: '")
+    # Columns go by their places, as SQL would not tell `Colour` from `colour`.
+    rows = rows.rename_columns(["id", *(f"column{index}" for index in range(len(names))), "_line", "_fault"])
+    price = f"column{list(names).index(PRICE)}" if PRICE in names else "NULL::VARCHAR"
+    texts = ", ".join(f"trim(column{index})" for index in range(len(names)))
+    bad_id = cells.complaint("item", item, cells.NOT_AN_ID)
+    bad_price = cells.complaint("price", names.get(PRICE, ""), "is not a plain number.")
     query = f"""
-        SELECT {cells.id_sql("item", config)} AS item, {cells.PRICE} AS number, _line,
+        SELECT {cells.id_sql("item", config)} AS item, typed_price AS number, _line,
             list_transform(texts, lambda text: if(text IN {cells.EMPTY}, NULL, text)) AS texts,
-            coalesce(_fault, if(price NOT IN {cells.EMPTY} AND NOT coalesce(isfinite(number), false),
-                concat({complaint}, left(price, 60), ''' is not a plain number'), NULL)) AS fault
-        FROM (SELECT {quoted(item)} AS item, {price} AS price, [{texts}]::VARCHAR[] AS texts, _line, _fault FROM rows)
+            coalesce(_fault || '.', CASE WHEN {cells.MANGLED.format("item")} THEN {bad_id}
+                WHEN {cells.IS_BAD_PRICE} THEN {bad_price} END) AS fault
+        FROM (SELECT *, {cells.PRICE} AS typed_price FROM (
+            SELECT id AS item, {price} AS price, [{texts}]::VARCHAR[] AS texts, _line, _fault FROM rows))
+        WHERE NOT ({cells.MANGLED.format("item")}) OR NOT {config.allow_bad_rows}
         ORDER BY _line"""
     typed = sql(query, rows)
     if not config.allow_bad_rows and (bad := typed.filter(pc.is_valid(typed["fault"])).slice(0, 1).to_pylist()):
-        raise InputError(f"{table.content}, line {bad[0]['_line']}: {bad[0]['fault']}.")
-    typed = typed.filter(pc.invert(pc.is_in(typed["item"].fill_null(""), pa.array([item, *NO_ITEM]))))
+        raise InputError(f"{table.content}, line {bad[0]['_line']}: {bad[0]['fault']}")
+    typed = typed.filter(
+        pc.invert(pc.is_in(typed["item"].fill_null(""), pa.array(["", item, *TOTALS, *config.no_item])))
+    )
     columns = {name: pc.list_element(typed["texts"], index) for index, name in enumerate(names)}
     if PRICE in names:
         columns[PRICE] = pc.if_else(pc.is_finite(typed["number"]), typed["number"], None)

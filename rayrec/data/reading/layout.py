@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rayrec.config.data import NO_VALUE, DataConfig, Role
+from rayrec.config.data import NO_ID, DataConfig, Role
 from rayrec.data.reading.columns import (
     ROLES,
     USUAL_NAMES,
@@ -18,7 +18,7 @@ from rayrec.data.reading.sql import listed, quoted, sql
 from rayrec.errors import InputError, unknown
 
 CLOCK = r"regexp_full_match({0}, '(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?(\PL?[AP]M)? ?(Z|UTC|[-+][\d:]+)?')"
-MIDNIGHT = r"'[ T]0?0:00(:00(\.0+)?)?$'"
+MIDNIGHT = r"'[ T](0?0:00(:00(\.0+)?)?( ?(Z|UTC|\+00(:?00)?))?|12:00(:00)?\PL?AM)$'"
 DAY_ALONE = rf"regexp_full_match(regexp_replace({{0}}, {MIDNIGHT}, ''), '\d{{{{8}}}}|[^:]*\d[-/., ][^:]*[-/., ]\d+')"
 INSTANT = r"regexp_matches({0}, '^\d{{9,}}(\.\d*)?$|\d.*[ T]\d\d?:\d\d')"
 LIKE_AN_EVENT = "regexp_matches({0}, '(?i)view|click|cart|basket|order|purchase|buy|transaction|wish|fav|like|^pv$')"
@@ -33,11 +33,11 @@ class Layout:
     attributes: dict[str, str]  # the columns that describe the item
 
 
-def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role] = ROLES) -> Layout:
+def layout_of(tables: Sequence[Table], config: DataConfig) -> Layout:
     """For tables with the same names. Two candidates for a role that the log needs are an error, never a guess."""
     names, where = tables[0].names, tables[0].content
     unused = {"session": config.sessions != "auto", "event": not (config.events or config.infer_columns)}
-    roles = [role for role in roles if not unused.get(role) and role not in config.expressions]
+    roles = [role for role in ROLES if not unused.get(role) and role not in config.expressions]
     given = {role: candidates(names, role, config) for role in roles if getattr(config.columns, role)}
     free = [name for name in names if not any(name in found for found in given.values())]
     beside = next(iter(candidates(names, "item", config)), "").rpartition(".")[0]
@@ -69,7 +69,7 @@ def layout_of(tables: Sequence[Table], config: DataConfig, roles: Sequence[Role]
 def _suits(tables: Sequence[Table], name: str, role: Role, config: DataConfig) -> bool:
     """A log of clicks may have an order id and a quantity too, which only its purchases fill."""
     if role == "session" and is_inferred(name, role, config):
-        filled = f"coalesce({{0}}, '') NOT IN {listed([*NO_VALUE, '0', '(not set)'])}"
+        filled = f"coalesce({{0}}, '') NOT IN {listed([*NO_ID, '0'])}"
         return config.split != "leave_one_out" and _share(tables, name, filled) > 0.9
     if role == "quantity" and is_inferred(name, role, config):
         return _share(tables, name, "TRY_CAST({0} AS DOUBLE) = 0") < 0.25

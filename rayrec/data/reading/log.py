@@ -2,8 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 
 from rayrec.config.data import DataConfig, Role
 from rayrec.data.reading.cells import EMPTY, Typing
-from rayrec.data.reading.columns import ROLES, missing
+from rayrec.data.reading.columns import missing
 from rayrec.data.reading.files import Found, find_files
-from rayrec.data.reading.formats import Partitioned, Table, explained, open_tables
+from rayrec.data.reading.formats import Table, explained, tables_in
 from rayrec.data.reading.layout import Layout, layout_of
 from rayrec.data.reading.sql import quoted, sql
 from rayrec.data.reading.times import detected_time_sql, stated_time_sql
@@ -59,7 +60,7 @@ class Log:
     def open(cls, path: str, config: DataConfig, setting: str = "data.path") -> "Log":
         """Look at the headers and the first rows, so that most mistakes show at once."""
         files = find_files(path, setting)
-        if not (sources := sources_of(files, config)):
+        if not (sources := _sources_of(files, config)):
             raise InputError(f"{setting}: {path} is empty.")
         typing = Typing(config, _key(sources[0].layout, config), guests=tuple(config.guests or ()))
         log = cls(files, sources, typing)
@@ -78,14 +79,14 @@ class Log:
     def config(self) -> DataConfig:
         return self.typing.config
 
-    @property
+    @cached_property
     def columns(self) -> dict[Role, str]:
-        return self.sources[0].layout.columns
+        return _union(source.layout.columns for source in self.sources)
 
-    @property
+    @cached_property
     def attributes(self) -> dict[str, str]:
         """The log's own name for each column that describes the item."""
-        return self.sources[0].layout.attributes
+        return _union(source.layout.attributes for source in self.sources)
 
     @property
     def has_event_types(self) -> bool:
@@ -128,7 +129,7 @@ class Log:
         return events.drop_columns(["_line", "fault"])
 
     def _check_roles(self) -> None:
-        first, config = self.sources[0].table, self.config
+        first, columns, config = self.sources[0].table, self.sources[0].layout.columns, self.config
         needs_time = self.cuts_when_idle or config.split == "last_days" or config.split_by == "time"
         needed = {
             "item": ("item", True),
@@ -137,27 +138,31 @@ class Log:
             "event": ("event", bool(config.events)),
         }
         for role, (label, is_needed) in needed.items():
-            if is_needed and role not in self.columns:
+            if is_needed and role not in columns:
                 raise missing(label, first.names, str(first.content))
         for source in self.sources[1:]:
-            if differing := (source.layout.columns.keys() ^ self.columns.keys()) - {"quantity", "event"}:
+            if differing := (source.layout.columns.keys() ^ columns.keys()) - {"quantity", "event"}:
                 raise InputError(
                     f"Only one of {first.content} and {source.table.content} has a column for {', '.join(differing)}."
                 )
 
 
-def sources_of(files: Sequence[Found], config: DataConfig, roles: Sequence[Role] = ROLES) -> list[Source]:
+def _sources_of(files: Sequence[Found], config: DataConfig) -> list[Source]:
     """Tables with the same column names are read the same way."""
-    tables: list[Table] = [
-        Partitioned(table, found.partition) if found.partition and config.infer_columns else table
-        for found in files
-        for table in open_tables(found.file, config)
-    ]
+    tables = tables_in(files, config)
     alike = defaultdict(list)
     for table in tables:
         alike[tuple(table.names)].append(table)
-    layouts = {names: layout_of(some, config, roles) for names, some in alike.items()}
+    layouts = {names: layout_of(some, config) for names, some in alike.items()}
     return [Source(table, layouts[tuple(table.names)], config.where) for table in tables]
+
+
+def _union[K](columns: Iterable[dict[K, str]]) -> dict[K, str]:
+    """A column that only some files have, as when a tracker has gained one, goes by its name in the first of them."""
+    union: dict[K, str] = {}
+    for own in columns:
+        union |= own | union
+    return union
 
 
 def _key(layout: Layout, config: DataConfig) -> Role:

@@ -8,6 +8,7 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import ijson
@@ -35,7 +36,8 @@ class Fields:
         leaves = dict(_leaves(shape))
         self.outer = {".".join(path): (path, kind) for path, kind in leaves.items() if not isinstance(kind, list)}
         lists = {path: _inner_fields(path, kind[0], config) for path, kind in leaves.items() if isinstance(kind, list)}
-        holders = [path for path, inner in lists.items() if candidates(list(inner), "item", config)]
+        # A list whose entries repeat the record's own item column holds other items, such as those that were shown.
+        holders = [path for path, inner in lists.items() if candidates(list(inner), "item", config) - self.outer.keys()]
         self.holder = holders[0] if holders else ()
         self.inner = lists[self.holder] if holders else {}
         for path, kind in leaves.items():  # such as an item's tags, which become `a|b`
@@ -72,12 +74,15 @@ class Json:
         self.content, self.encoding = content, config.encoding
         first = next(line.strip() for line in head if line.strip())
         self.is_array, self.is_lines = first.startswith("["), first.startswith("{") and first.endswith("}")
-        self.shape: dict[str, Shape] = {}
+        records = []
         for line in head if self.is_lines else itertools.islice(self._records(), HEAD_RECORDS):
             with suppress(ValueError, TypeError):  # reported, with its number, when the file is read
-                self.shape = _widened(self.shape, dict(json.loads(line)))
+                records.append(dict(json.loads(line)))
+        self.shape: dict[str, Shape] = reduce(_widened, records, {})
         self.fields = Fields(self.shape, config)
-        self.names = self.fields.names
+        self.names, holder = self.fields.names, self.fields.holder
+        if holder and any((value := _at(record, holder)) and not isinstance(value, list) for record in records):
+            raise InputError(f"{content}: {'.'.join(holder)!r} is a list in some records only. Make it one in all.")
 
     def read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         wanted = literal(json.dumps({root: _settled(self.shape[root]) for root in self.fields.roots(names)}))
@@ -141,12 +146,22 @@ def _widened(shape: Shape, value: Any) -> Shape:
     if isinstance(value, dict):
         known = shape if isinstance(shape, dict) else {}
         return known | {key: _widened(known.get(key), inner) for key, inner in value.items()}
+    if value == []:  # which PHP also writes for an empty object
+        return shape or [None]
     if isinstance(value, list):
         entry = shape[0] if isinstance(shape, list) else None
         for inner in value[:HEAD_RECORDS]:
             entry = _widened(entry, inner)
         return [entry]
-    return shape if value is None else shape or "VARCHAR"
+    if value is None or (shape and shape != [None]):
+        return shape
+    return "VARCHAR"
+
+
+def _at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _settled(shape: Shape) -> Shape:

@@ -67,7 +67,7 @@ def detected_time_sql(tables: Iterable[pa.Table], column: str) -> str:
         if not fits.any() and (settled := _without_ambiguity(sample, column)):
             return settled
         days = sql(rf"SELECT DISTINCT regexp_replace({TIDY}, ' +\d+:.*', '') AS time FROM rows", table)
-        counts = ", ".join(f"count(*) FILTER (year(try_strptime(time, '{date}')) > 1900)" for date in DATES)
+        counts = ", ".join(f"count(*) FILTER ({_fits(date)})" for date in DATES)
         fits += [count[0].as_py() for count in sql(f"SELECT {counts} FROM rows", days).columns]
         if not fits.any():
             break
@@ -78,9 +78,13 @@ def detected_time_sql(tables: Iterable[pa.Table], column: str) -> str:
     choices = " or ".join(
         f"'data.time_format={date}'" for date, fit in zip(DATES, fits, strict=True) if fit == fits.max()
     )
-    raise InputError(
-        f"Every date in column {column!r} reads both day-first and month-first. Give its format: {choices}."
-    )
+    raise InputError(f"Every date in column {column!r} can be read in several ways. Give its format: {choices}.")
+
+
+def _fits(date: str) -> str:
+    """A year of two digits that would lie in the future is rather a day."""
+    latest = "year(now())" if "%y" in date else "9999"
+    return f"year(try_strptime(time, '{date}')) BETWEEN 1901 AND {latest}"
 
 
 def _without_ambiguity(sample: pa.Table, column: str) -> str | None:
