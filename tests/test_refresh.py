@@ -94,8 +94,10 @@ def test_a_column_that_leaves_the_item_table_leaves_the_model_although_no_event_
     assert events_of(run) == len(log)
 
 
-def test_another_retrieval_method_is_applied_although_no_event_is_new(run, refresh):
+def test_another_retrieval_method_is_applied_although_no_event_is_new_and_is_remembered(run, log, refresh):
     refresh(None, "retrieval.method=approximate")
+    assert "Up to date" in refresh(None, "retrieval.method=approximate")
+    refresh(log)
     assert rayrec.load(run).bundle.index is not None
 
 

@@ -110,6 +110,7 @@ class Source(BaseModel):
     data: DataConfig  # how its newest files were read
     files_fingerprint: str  # of those files alone, which may be just the newest days
     shards: str  # the folder, in the storage's cache, that has all its events
+    stages: dict[str, Any] = {}  # the `rerank` and `retrieval` settings of the refresh that learned from it
 
 
 @dataclass(frozen=True)

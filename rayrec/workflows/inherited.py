@@ -39,5 +39,5 @@ def _inherited(target: Location) -> dict[str, Any]:
         return {}
     stored = run.config().settings.model_dump()
     if source := run.current_source():
-        stored["data"] = source.data.model_dump()
+        stored |= source.stages | {"data": source.data.model_dump()}
     return {key: stored[key] for key in INHERITED} | {"storage": str(run.folder.parent)}

@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 MIN_EVENT_RATIO = 0.5  # of a whole log, against the one that the current model learned from
 MIN_KNOWN_SHARE = 0.1  # of a log's events
 ABOUT_TYPES = {"target_events", "event_weights"}  # settings that earlier shards keep
+STAGES = {"rerank", "retrieval"}  # settings that change a model which has no new event to learn
 SHARDS_ARE_GONE = "The shards of the run's earlier log are gone, so give the whole log this time."
 
 
@@ -93,7 +94,8 @@ class Refresh:
         logger.info("Refreshing on %s", log.shards.summary.one_line())
         work = partial(update, self.run, slot, log.shards, log.first_added, self.retrain, self.force)
         before = self.run.sources()
-        self.run.add_source(log.shards.summary.fingerprint, log.source)  # first, so that no model is without its log
+        source = log.source.model_copy(update={"stages": self.settings.model_dump(include=STAGES)})
+        self.run.add_source(log.shards.summary.fingerprint, source)  # first, so that no model is without its log
         try:
             refreshed = run_stage("refresh", work, self.settings, log.shards, None)
         except InputError:
@@ -108,8 +110,7 @@ class Refresh:
 
     @property
     def _changes_a_stage(self) -> bool:
-        own, stored = self.settings, self.run.config().settings
-        return (own.retrieval, own.rerank) != (stored.retrieval, stored.rerank)
+        return self.settings.model_dump(include=STAGES) != settings_for({}, self.run.folder).model_dump(include=STAGES)
 
     def _with_earlier_ties(self, data: DataConfig) -> DataConfig:
         """A single day may be too short to show that the export sorts its baskets."""
