@@ -12,16 +12,17 @@ import pytest
 
 from rayrec import load
 from rayrec.artifacts.run import RunConfig
-from rayrec.commands import COMMANDS, run
+from rayrec.commands import ALL_COMMANDS, COMMANDS, run
 from rayrec.commands.shared import log_to_score
 from rayrec.config.settings import Settings
 from tests.processes import background, command, free_port, listens, rayrec, wait_for
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", ALL_COMMANDS)
 def test_help_imports_nothing_heavy(name):
+    module = [f"rayrec.{name}"] if name in COMMANDS else ["rayrec", name]
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", f"rayrec.{name}", "--help"],
+        [sys.executable, "-X", "importtime", "-m", *module, "--help"],
         capture_output=True,
         text=True,
         check=True,

@@ -15,11 +15,8 @@ def main(options: Namespace) -> None:
     if options.clear and (ids or options.file):
         raise InputError("--clear makes every item available, so it takes no items. For just these, use --remove.")
     application = Application.find(settings)
+    application.require_deployed()
     store = application.store
-    if not (store.folder / "bundles").exists():
-        raise InputError(
-            f"Nothing has been deployed from {store.folder}. Give the storage= and serve.app= of the server."
-        )
     if not (ids or options.file or options.clear):
         print(*store.unavailable(), sep="\n")
         return

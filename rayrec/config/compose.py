@@ -40,12 +40,11 @@ def _composed(folder: str, name: str) -> dict[str, Any]:
 def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
     """Only lists go through Hydra's grammar, which would expand `${x}` and refuse many paths."""
     values: dict[str, Any] = {}
-    lists = set(_list_keys(Settings))
     for argument in arguments:
         key, has_value, text = argument.lstrip("+").partition("=")
         if not has_value:
             raise InputError(f"Expected key=value, got {argument!r}.")
-        parse = _parse_list if key in lists else _parse_range if key.startswith(f"{SPACE}.") else None
+        parse = _parse_list if key in LIST_KEYS else _parse_range if key.startswith(f"{SPACE}.") else None
         values[key] = None if text == "null" else parse(key, text) if parse else text
     return values
 
@@ -114,6 +113,9 @@ def _list_keys(config: type[Config], prefix: str = "") -> Iterator[str]:
             yield from _list_keys(type(field.default), f"{prefix}{name}.")
         elif list in map(get_origin, (field.annotation, *get_args(field.annotation))):
             yield prefix + name
+
+
+LIST_KEYS = frozenset(_list_keys(Settings))
 
 
 def _parse_list(key: str, text: str) -> list[str]:

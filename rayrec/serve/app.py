@@ -48,11 +48,8 @@ def build(arguments: dict[str, Any]) -> serve.Application:
     store = ReleaseStore.of(settings)
     last = next(reversed(store.history()), None)
     public = is_public(settings.serve, last, running=False)
-    release = stage(store, arguments["run"], settings.serve.model_copy(update={"public": public}))
-    is_an_arm = last and last.experiment and release.run and release.run in [arm.run for arm in last.arms.values()]
-    if last and is_an_arm and settings.serve.share is None:  # although its run may have been refreshed since
-        release = release.model_copy(update={"versions": last.versions})
-    release = beside(last, release, settings.serve.share)
+    staged = stage(store, arguments["run"], settings.serve.model_copy(update={"public": public}))
+    release = beside(last, staged, settings.serve.share, by_run=True)
     return _application(store, store.begin_rollout(release), settings.resources.device)
 
 

@@ -7,13 +7,16 @@ from rayrec.artifacts.releases import Experiment, Release
 from rayrec.errors import InputError
 
 
-def beside(last: Release | None, staged: Release, share: float | None) -> Release:
+def beside(last: Release | None, staged: Release, share: float | None, by_run: bool = False) -> Release:
     """What to roll out, so that `staged` gets `share` of the users.
 
-    With no share, naming either arm of an experiment lets that go on, as when a server is started again.
+    With no share, naming either arm of an experiment lets that go on, as when a server is started again. With `by_run`,
+    so does naming an arm's run that has been refreshed since, because Serve applies its config file again unasked.
     """
     running = last.experiment if last else None
-    if share is None and last and running and staged.version in (last.version, running.current.version):
+    arms = last.arms.values() if last and running else []
+    is_an_arm = any(arm.version == staged.version or (by_run and arm.run and arm.run == staged.run) for arm in arms)
+    if last and is_an_arm and share is None:
         return last.model_copy(update={"serve": staged.serve, "keyed": staged.keyed})
     require_current(last, share)
     if last is None or share is None or share == 1:

@@ -49,6 +49,12 @@ class Application:
         store = ReleaseStore.of(settings)
         return cls(store, store.history())
 
+    def require_deployed(self) -> None:
+        if not self.history:
+            raise InputError(
+                f"Nothing has been deployed from {self.store.folder}. Give the storage= and serve.app= of the server."
+            )
+
     def next_config(self, asked: ServeConfig) -> ServeConfig:
         """The command's own words, over the application's settings, over those of the run."""
         last = self.deployed or next(reversed(self.history), None)

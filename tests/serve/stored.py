@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 from rayrec.artifacts.releases import ReleaseStore
+from rayrec.config.serving import ServeConfig
 from rayrec.storage import Location
+from rayrec.workflows.deploy import Application
 
 STORED = Path(__file__).parents[1] / "format_1"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
@@ -29,3 +31,11 @@ def format_1_store(storage):
     for bundle in RELEASED:
         shutil.copytree(STORED / bundle, folder / "bundles" / version_of(bundle))
     return ReleaseStore(Location.of(folder))
+
+
+def serve_beside(store, path, share, running=True):
+    """What `rayrec serve` records, with no rollout."""
+    application = Application(store, store.history(), running)
+    release = application.next_release(Location.of(path), ServeConfig(share=share))
+    store.record(store.begin_rollout(release))
+    return store.history()[-1]

@@ -16,15 +16,12 @@ import pytest
 import rayrec
 from rayrec.artifacts.releases import ReleaseStore
 from rayrec.commands import run
-from rayrec.config.serving import ServeConfig
 from rayrec.evaluation.metrics import accuracy
 from rayrec.request import MAX_K
 from rayrec.serve.app import build
-from rayrec.serve.experiments import beside
-from rayrec.serve.staging import stage
 from rayrec.storage import Location
 from tests import processes
-from tests.serve.stored import STORED, small_run
+from tests.serve.stored import STORED, serve_beside, small_run
 from tests.serve.traffic import stalled_uploads, traffic
 
 FULL = {
@@ -181,13 +178,9 @@ def test_an_address_that_serve_does_not_listen_on_is_refused_even_if_it_is_the_d
 
 
 def test_a_config_file_that_is_applied_again_ends_no_experiment(http, tmp_path):
-    store, runs = (
-        ReleaseStore(Location.of(tmp_path / "serving" / "rayrec")),
-        {None: "run/best", 0.1: "run/models/item_knn"},
-    )
-    for share, bundle in runs.items():
-        staged = stage(store, str(folder := small_run(tmp_path / str(share), bundle)), ServeConfig())
-        store.record(store.begin_rollout(beside(next(iter(store.history()), None), staged, share)))
+    store = ReleaseStore(Location.of(tmp_path / "serving" / "rayrec"))
+    serve_beside(store, small_run(tmp_path / "old"), None)
+    serve_beside(store, folder := small_run(tmp_path / "newer", "run/models/item_knn"), 0.1)
     shutil.copytree(STORED / "run/models/popular", folder / "live")  # as a refresh does
     application = build({"run": str(folder), "storage": str(tmp_path)})
     assert application._bound_deployment.user_config["release"]["experiment"]["share"] == 0.1

@@ -24,7 +24,7 @@ from rayrec.serve.staging import restage, stage
 from rayrec.storage import Location
 from rayrec.workflows.deploy import Application, restore_run
 from tests.processes import free_port
-from tests.serve.stored import ANSWERS, KEY, RELEASED, STORED, format_1_store, small_run, version_of
+from tests.serve.stored import ANSWERS, KEY, RELEASED, STORED, format_1_store, serve_beside, small_run, version_of
 
 MODELS = [name for name in ANSWERS["by_bundle"] if name.startswith("run/models/")]
 FIRST, SECOND, THIRD = "run/best", "run/models/item_knn", "run/models/popular"
@@ -53,13 +53,6 @@ def loose(store, bundle):
 def serve(store, path, **settings):
     store.record(release := store.begin_rollout(stage(store, str(path), ServeConfig(**settings))))
     return release
-
-
-def serve_beside(store, path, share, running=True):
-    application = Application(store, store.history(), running)
-    release = application.next_release(Location.of(path), ServeConfig(share=share))
-    store.record(store.begin_rollout(release))
-    return store.history()[-1]
 
 
 def refresh(run, bundle):

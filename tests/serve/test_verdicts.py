@@ -10,14 +10,11 @@ from rayrec import load
 from rayrec.artifacts.releases import ReleaseStore
 from rayrec.artifacts.traffic import EVENTS, LISTS, TrafficLog
 from rayrec.commands import run as command
-from rayrec.config.serving import ServeConfig
 from rayrec.evaluation.sequential import critical_value
-from rayrec.serve.experiments import beside
-from rayrec.serve.staging import stage
 from rayrec.serve.status.outcomes import Totals, rates, verdict
 from rayrec.storage import Location
 from tests.serve.shoppers import table, winners
-from tests.serve.stored import small_run
+from tests.serve.stored import serve_beside, small_run
 
 
 @pytest.mark.parametrize(("users", "share"), [(3000, 0.5), (300, 0.1)], ids=["mostly new users", "mostly returning"])
@@ -49,9 +46,8 @@ def test_a_few_rare_purchases_in_a_small_arm_decide_nothing():
 def test_status_counts_each_user_and_each_event_once(tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     store, now = ReleaseStore(Location.of(tmp_path / "serving" / "rayrec")), datetime.now(UTC)
-    for name, bundle, share in (("old", "run/best", None), ("newer", "run/models/item_knn", 0.25)):
-        staged = stage(store, str(small_run(tmp_path / name, bundle)), ServeConfig())
-        store.record(release := store.begin_rollout(beside(next(iter(store.history()), None), staged, share)))
+    serve_beside(store, small_run(tmp_path / "old"), None)
+    release = serve_beside(store, small_run(tmp_path / "newer", "run/models/item_knn"), 0.25)
     log, own = TrafficLog(store), {"time": now, "experiment": release.experiment.began, "history_items": 4}
 
     def serve(arm, ids, unknown_items=0, **columns):
