@@ -1,10 +1,12 @@
 """The command line. Only argparse is imported until a command runs, so `--help` answers at once."""
 
 import argparse
+import gc
 import importlib
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from rayrec.errors import Failure, InputError, unknown
@@ -93,7 +95,7 @@ def parser_for(command: str) -> Parser:
     return parser
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
     """Exit status 0 on success, 2 on bad input, 130 when interrupted and 1 otherwise."""
     if not arguments or arguments[0] in ("-h", "--help"):
         lines = (f"  {name:12} {summary}" for name, (summary, _) in ALL_COMMANDS.items())
@@ -105,7 +107,7 @@ def run(arguments: Sequence[str]) -> int:
             raise unknown("command", command, ALL_COMMANDS)
         options = parser_for(command).parse_intermixed_args(rest)
         importlib.import_module("rayrec.console").show_progress()
-        importlib.import_module(f"rayrec.commands.{command}").main(options)
+        load(f"rayrec.commands.{command}").main(options)
     except (InputError, Failure, OSError) as error:
         print(f"rayrec: {error}", file=sys.stderr)
         return 1 if isinstance(error, Failure) else 2
@@ -117,4 +119,13 @@ def run(arguments: Sequence[str]) -> int:
 
 def main(*command: str) -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job starts with it ignored
-    sys.exit(run([*command, *sys.argv[1:]]))
+    sys.exit(run([*command, *sys.argv[1:]], _import_for_good))
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Modules last as long as the process. Searching torch's for garbage would take a fifth of a short command's time."""
+    gc.disable()
+    module = importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    return module
