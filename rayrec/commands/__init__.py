@@ -123,7 +123,7 @@ def main(*command: str) -> NoReturn:
 
 
 def _import_for_good(name: str) -> ModuleType:
-    """Modules last as long as the process. Searching torch's for garbage would take a fifth of a short command's time."""
+    """Modules last as long as the process, and searching them for garbage would take a fifth of a short command."""
     gc.disable()
     module = importlib.import_module(name)
     gc.freeze()

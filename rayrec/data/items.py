@@ -97,5 +97,6 @@ class Items:
             return cls.none()
         ids = pq.read_table(pa.BufferReader(files[IDS]))
         attributes = Attributes.from_files(files, len(ids))
-        from_log = tuple(json.loads((ids.schema.metadata or {}).get(b"from_log", "[]")))
+        recorded = (ids.schema.metadata or {}).get(b"from_log")
+        from_log = tuple(json.loads(recorded)) if recorded else ("title", "category", "brand")  # which any log may have
         return cls(Vocabulary(ids["id"].combine_chunks()), ids["is_listed"].to_numpy(), attributes, from_log)

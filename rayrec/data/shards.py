@@ -232,7 +232,7 @@ def catalogue_of(
     events, attributes = train.events, attributes or Attributes.none(len(items))
     days = len(np.unique(events.times // DAY)) if has_times else 0
     is_priced = np.isfinite(events.prices)
-    if is_priced.any():
+    if is_priced.any() and attributes.kinds.get(PRICE, "number") == "number":
         prices = _newest_prices(events, is_priced, len(items))
         attributes = attributes.with_column(PRICE, "number", pc.coalesce(attributes.columns.get(PRICE, prices), prices))
     shape = Shape(

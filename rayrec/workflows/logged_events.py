@@ -43,6 +43,8 @@ def prepared(events: pa.Table, data: DataConfig, has_users_whole: bool, storage:
     changes = {key: getattr(DataConfig(), key) for key in ABOUT_FILES} | {"allow_bad_rows": True, "check_times": False}
     if data.columns.user == "":  # the run is to hold no users
         changes["columns"] = Columns(user="")
+    if data.item_attributes:  # which may name the export's columns. The earlier shards say what is learned
+        changes["item_attributes"] = []
     config = data.model_copy(update=changes | {"sessions": "user" if has_users_whole else data.sessions})
     path = as_path(events, config, storage)
     try:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 MIN_EVENT_RATIO = 0.5  # of a whole log, against the one that the current model learned from
 MIN_KNOWN_SHARE = 0.1  # of a log's events
-ABOUT_TYPES = {"target_events", "event_weights"}  # settings that earlier shards keep
+KEPT_BY_SHARDS = ("target_events", "event_weights", "item_attributes")  # settings that a window cannot change
 STAGES = {"rerank", "retrieval"}  # settings that change a model which has no new event to learn
 SHARDS_ARE_GONE = "The shards of the run's earlier log are gone, so give the whole log this time."
 
@@ -79,7 +79,8 @@ class Refresh:
             else:
                 log = self._whole_log(self._shards(files, catalogue), data, files, catalogue, training)
             is_learned = log.shards.summary.fingerprint == training.fingerprint and not self.run.is_as_tested(slot)
-            if is_learned and not (self.retrain or self.force or self._changes_a_stage):
+            changes_a_stage = self.settings.model_dump(include=STAGES) != self._former_stages
+            if is_learned and not (self.retrain or self.force or changes_a_stage):
                 return None
             refreshed = self.learn(slot, log)
         sweep_shards(self._storage)
@@ -94,23 +95,26 @@ class Refresh:
         logger.info("Refreshing on %s", log.shards.summary.one_line())
         work = partial(update, self.run, slot, log.shards, log.first_added, self.retrain, self.force)
         before = self.run.sources()
-        source = log.source.model_copy(update={"stages": self.settings.model_dump(include=STAGES)})
-        self.run.add_source(log.shards.summary.fingerprint, source)  # first, so that no model is without its log
+        self._record(log, self._former_stages)  # first, so that no model is without its log
         try:
             refreshed = run_stage("refresh", work, self.settings, log.shards, None)
         except InputError:
             self.run.set_sources(before)
             raise
+        self._record(log, self.settings.model_dump(include=STAGES))
         remove_checkpoints(self.run.folder / "scratch")
         return refreshed
+
+    def _record(self, log: WholeLog, stages: dict[str, Any]) -> None:
+        self.run.add_source(log.shards.summary.fingerprint, log.source.model_copy(update={"stages": stages}))
 
     @property
     def _storage(self) -> Location:
         return Location.of(self.settings.storage)
 
     @property
-    def _changes_a_stage(self) -> bool:
-        return self.settings.model_dump(include=STAGES) != settings_for({}, self.run.folder).model_dump(include=STAGES)
+    def _former_stages(self) -> dict[str, Any]:
+        return settings_for({}, self.run.folder).model_dump(include=STAGES)
 
     def _with_earlier_ties(self, data: DataConfig) -> DataConfig:
         """A single day may be too short to show that the export sorts its baskets."""
@@ -199,8 +203,9 @@ def _is_window(first: int, earlier: WholeLog | None, known_until: int) -> bool:
 def _with_window(earlier: WholeLog | None, window: Shards, source: Source, continues: bool) -> WholeLog:
     if earlier is None:
         raise InputError(SHARDS_ARE_GONE)
-    if source.data.model_dump(include=ABOUT_TYPES) != earlier.source.data.model_dump(include=ABOUT_TYPES):
-        raise InputError("To change data.target_events or data.event_weights, refresh with the whole log.")
+    for key in KEPT_BY_SHARDS:
+        if getattr(source.data, key) != getattr(earlier.source.data, key):
+            raise InputError(f"To change data.{key}, refresh with the whole log.")
     if (both := extended(earlier.shards, window, continues)) is None:
         return earlier
     shards, first_added = both

@@ -314,7 +314,10 @@ def test_a_date_that_is_written_as_a_midnight_is_joined_to_the_time_of_day(read,
 def test_a_list_of_other_items_does_not_replace_the_records_own(read):
     records = [{"session": "s", "item_id": item, "shown": [{"item_id": "x"}, {"item_id": "y"}]} for item in "ab"]
     log = "\n".join(map(json.dumps, records))
-    assert clicks(read(log)) == {"s": ["a", "b"]}
+    with pytest.raises(InputError, match=r"'item_id' and 'shown\.item_id' could each be"):
+        read(log)
+    assert clicks(read(log, columns={"item": "item_id"})) == {"s": ["a", "b"]}
+    assert clicks(read(log.replace('"a"', "null").replace('"b"', "null"))) == {"s": ["x", "y", "x", "y"]}
     assert clicks(read(log, columns={"item": "shown.item_id"})) == {"s": ["x", "y", "x", "y"]}
 
 

@@ -155,6 +155,11 @@ def test_an_attribute_that_an_item_gains_in_the_test_is_not_learned(described):
     assert not shards.fold("valid").catalogue.attributes.vectors.any()
 
 
+def test_a_column_of_the_log_may_be_empty(described):
+    assert described(SMALL.assign(brand=None)).summary.attributes == []
+    assert "title" in described(SMALL.assign(category=None), item_table()).summary.attributes
+
+
 def test_rounded_totals_and_ratings_are_not_learned(described):
     table = item_table()[["sku", "brand"]]
     table = table.assign(sold=[f"{n % 3}.2k" for n in table.index], rating=[f"4.{n % 3} out of 5" for n in table.index])
@@ -184,6 +189,6 @@ def test_a_misspelt_attribute_is_refused_although_nothing_describes_the_items(de
 
 
 def test_new_days_keep_the_logs_attributes_and_lose_those_that_left_the_table(described):
-    earlier = described(SMALL.assign(category="mugs"), item_table(), item_attributes=["category", "brand"])
-    newer = described(SMALL, item_table().drop(columns="brand"), item_attributes=["category", "brand"], split="none")
+    earlier = described(SMALL.assign(category="mugs"), item_table())
+    newer = described(SMALL, item_table().drop(columns="brand"), split="none")
     assert {"category", "brand"} & newer.items().over(earlier.items()).attributes.kinds.keys() == {"category"}

@@ -84,7 +84,7 @@ def described_items(
     from_table = _padded(from_table, len(ids))
     is_known = is_listed | (Vocabulary.of(trained_on).encode(ids.ids) >= 0)
     from_log = [name for name in log.attributes if plain(name) not in map(plain, from_table)]
-    if logged:
+    if logged is not None:
         is_late = is_known[ids.encode(logged["item"].combine_chunks())] & (logged["since"].to_numpy() > trained_until)
         logged = logged.append_column("in_training", pc.if_else(is_late, None, logged["first"]))
     first, newest = (
@@ -162,10 +162,10 @@ def _learned(attributes: Attributes, names: Mapping[str, str], config: DataConfi
     if config.item_attributes is None:
         return [name for name, values in attributes.columns.items() if _describes(name, attributes.kinds[name], values)]
     by_name = {plain(spelling): name for name in attributes.kinds for spelling in (names[name], name)}
-    absent = [name for name in config.item_attributes if plain(name) not in by_name]
-    if absent and config.split != "none":  # the newest days, such as the logged events, may lack a log's column
-        raise unknown("column in data.item_attributes", absent[0], attributes.kinds)
-    return list(dict.fromkeys(by_name[plain(name)] for name in config.item_attributes if name not in absent))
+    for name in config.item_attributes:
+        if plain(name) not in by_name:
+            raise unknown("column in data.item_attributes", name, attributes.kinds)
+    return list(dict.fromkeys(by_name[plain(name)] for name in config.item_attributes))
 
 
 def _describes(name: str, kind: Kind, values: pa.Array) -> bool:

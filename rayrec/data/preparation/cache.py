@@ -48,7 +48,7 @@ class Preparation:
         """Find what can be found wrong without Ray, and without reading the whole log."""
         log = Log.open(config.path or str(demo_file(storage)), config)
         test = Log.open(config.test_path, config, "data.test_path") if config.test_path else None
-        if test and (differing := (log.columns.keys() ^ test.columns.keys()) - {"event"}):
+        if test and (differing := (log.columns.keys() ^ test.columns.keys()) - {"event", "quantity"}):
             raise InputError(f"Only one of data.path and data.test_path has a column for {', '.join(differing)}.")
         if test and (shared := {str(one.file) for one in log.files} & {str(one.file) for one in test.files}):
             raise InputError(f"{min(shared)} is in both data.path and data.test_path.")

@@ -28,7 +28,8 @@ class Delimited:
 
         def known(cells: list[str]) -> int:
             roles = sum(bool(candidates(cells, role, config)) for role in ROLES)
-            return roles + len({"id", "title"}.intersection(map(plain, cells)))  # as an item table may begin
+            names = set(map(plain, cells))
+            return roles or ("id" in names) + ({"id", "title"} <= names)  # as an item table may begin
 
         def evidence(choice: tuple[int, str]) -> tuple[int, ...]:
             cells, is_usual = _cells(head[choice[0]], choice[1]), choice[1] != " "

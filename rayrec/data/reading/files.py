@@ -21,7 +21,7 @@ COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 UNREADABLE = (".7z", ".xz", ".rar", ".tar", ".tgz")
 WORKBOOKS = (".xlsx", ".xls", ".ods")
 TABLES = (".csv", ".tsv", ".txt", ".dat", ".inter", ".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".zip", *WORKBOOKS)
-ROTATION = re.compile(r"(\.[-_\d]+)+(?=(\.\w+)?$)")
+LEFTOVERS = (".bak", ".old", ".orig", ".tmp", ".crdownload", ".md5", ".sha256")
 WILDCARD = re.compile(r"[*?\[]")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -63,7 +63,8 @@ def suffix(name: str) -> str:
 
 def is_table(name: str) -> bool:
     """An unreadable archive counts, so that it is refused. `clicks.csv.1` is a log, and `clicks.csv.bak` is not."""
-    return suffix(ROTATION.sub("", name)) in (*TABLES, *UNREADABLE)
+    suffixes = set(PurePosixPath(name.lower()).suffixes)
+    return not suffixes.isdisjoint((*TABLES, *UNREADABLE)) and suffix(name) not in LEFTOVERS
 
 
 def natural_order(name: str) -> list[int | str]:

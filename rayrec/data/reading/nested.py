@@ -36,8 +36,8 @@ class Fields:
         leaves = dict(_leaves(shape))
         self.outer = {".".join(path): (path, kind) for path, kind in leaves.items() if not isinstance(kind, list)}
         lists = {path: _inner_fields(path, kind[0], config) for path, kind in leaves.items() if isinstance(kind, list)}
-        # A list whose entries repeat the record's own item column holds other items, such as those that were shown.
-        holders = [path for path, inner in lists.items() if candidates(list(inner), "item", config) - self.outer.keys()]
+        own = candidates([name for name, (_, kind) in self.outer.items() if kind], "item", DataConfig())
+        holders = [path for path, inner in lists.items() if _holds_items(path, list(inner), own, config)]
         self.holder = holders[0] if holders else ()
         self.inner = lists[self.holder] if holders else {}
         for path, kind in leaves.items():  # such as an item's tags, which become `a|b`
@@ -187,6 +187,18 @@ def _inner_fields(holder: Path, entry: Shape, config: DataConfig) -> dict[str, t
     if plain(prefix) == plain(config.columns.item or ""):
         names |= dict.fromkeys(candidates(list(leaves), "item", DataConfig())[:1], prefix)
     return {names.get(name, name): leaf for name, leaf in leaves.items()}
+
+
+def _holds_items(path: Path, names: list[str], own: list[str], config: DataConfig) -> bool:
+    """A list that repeats the record's `own` item column may hold other items, such as those that were shown."""
+    found = candidates(names, "item", config)
+    repeated = [name for name in found if name in own]
+    if repeated and not config.columns.item:
+        raise InputError(
+            f"{repeated[0]!r} and {'.'.join((*path, repeated[0]))!r} could each be the item. "
+            "Choose with data.columns.item=NAME, or for an item table with data.item_columns.id=NAME."
+        )
+    return bool(found) and not repeated
 
 
 def _field(source: str, path: Path) -> str:
