@@ -12,7 +12,7 @@ tune = [
     "rayrec.tune",
     "sr_ian",
     "search.trials=4",
-    "train.epochs=3",
+    "train.epochs=2",
     "deploy=true",
     *sys.argv[1:],
 ]
