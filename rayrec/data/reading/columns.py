@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import get_args
 
 from rayrec.config.data import DataConfig, Role
@@ -36,6 +37,7 @@ ATTRIBUTE_NAMES = {
 }
 
 
+@lru_cache(maxsize=4096)  # finding a header asks for each early cell's once for every role
 def plain(name: str) -> str:
     """A name without case, spacing, punctuation or RecBole's `:type`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())

@@ -1,6 +1,7 @@
 """DuckDB over Arrow tables, and users' text made safe for a query."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import duckdb
 import pyarrow as pa
@@ -11,9 +12,14 @@ def sql(query: str, rows: pa.Table) -> pa.Table:
 
     Only a plain projection keeps their order. A join does not, and DuckDB makes one of a long `IN` list.
     """
-    with duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False}) as connection:
+    with _database().cursor() as connection:
         connection.execute("SET TimeZone = 'UTC'").register("rows", rows)
         return connection.sql(query).to_arrow_table()
+
+
+@cache  # opening one takes far longer than a query of a small log
+def _database() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"enable_external_access": False, "autoinstall_known_extensions": False})
 
 
 def quoted(name: str) -> str:
