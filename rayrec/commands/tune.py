@@ -28,7 +28,9 @@ def main(options: Namespace, searched: bool = True) -> None:
 def show(summary: dict[str, Any]) -> None:
     test, label = summary["test"], ", synthetic data" if summary["data"]["synthetic"] else ""
     output.print(leaderboard_table(summary))
-    if gain := summary.get("gain_over_defaults"):
+    if (gain := summary.get("gain_over_defaults")) and gain["default_trial"] == summary["trial"]:
+        output.print(f"The winner is {summary['trial']}, which has the default settings.\n")
+    elif gain:
         interval = f" ±{gain['margin'] * 100:.2f}" if gain["margin"] else ""
         output.print(
             f"{summary['trial']} gains {gain['gain'] * 100:+.2f}{interval} points of validation {summary['metric']} "
