@@ -11,7 +11,7 @@ tune = [
     "-m",
     "rayrec.tune",
     "sr_ian",
-    "search.trials=4",
+    "search.trials=2",
     "train.epochs=2",
     "deploy=true",
     *sys.argv[1:],
