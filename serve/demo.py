@@ -12,6 +12,7 @@ tune = [
     "rayrec.tune",
     "sr_ian",
     "search.trials=2",
+    "search.time_budget_s=75",
     "train.epochs=2",
     "deploy=true",
     *sys.argv[1:],
